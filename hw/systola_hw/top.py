@@ -19,7 +19,8 @@ from systola_hw.transfer.window import Window
 class Systola(wiring.Component):
     """Registers on AXI4-Lite, memory on AXI4, and a level interrupt, in the `sync` domain.
 
-    `activity` is `Core.activity`, for a logic analyser or a simulator. It may be left open.
+    Without `config.dma` there is no `m_axi`. `activity` is `Core.activity`, for a logic analyser or a
+    simulator. It may be left open.
     """
 
     def __init__(self, config: Config) -> None:
@@ -27,7 +28,7 @@ class Systola(wiring.Component):
         super().__init__(
             {
                 "s_axil": In(axi.lite(registers.ADDRESS_BITS)),
-                "m_axi": Out(axi.full(config.bus_bits)),
+                **({"m_axi": Out(axi.full(config.bus_bits))} if config.dma else {}),
                 "irq": Out(1),
                 "activity": Out(2 * len(Engine)),
             }
@@ -39,18 +40,18 @@ class Systola(wiring.Component):
         m.submodules.controller = controller = Controller(self._config)
         m.submodules.core = core = ResetInserter(~controller.busy)(Core(self._config))
         m.submodules.window = window = ResetInserter(~controller.busy)(Window(beat_bytes))
-        m.submodules.switch = switch = FeedSwitch(beat_bytes)
-        m.submodules.master = master = AxiMaster(beat_bytes)
         connect(m, flipped(self.s_axil), controller.axi)
         connect(m, controller.core, core.control)
         connect(m, controller.window, window.host)
-        connect(m, core.memory, switch.engines)
-        connect(m, switch.window, window.memory)
-        connect(m, switch.master, master.memory)
-        connect(m, master.axi, flipped(self.m_axi))
-        m.d.comb += [
-            switch.mmio.eq(controller.mmio),
-            self.irq.eq(controller.irq),
-            self.activity.eq(core.activity),
-        ]
+        if self._config.dma:
+            m.submodules.switch = switch = FeedSwitch(beat_bytes)
+            m.submodules.master = master = AxiMaster(beat_bytes)
+            connect(m, core.memory, switch.engines)
+            connect(m, switch.window, window.memory)
+            connect(m, switch.master, master.memory)
+            connect(m, master.axi, flipped(self.m_axi))
+            m.d.comb += switch.mmio.eq(controller.mmio)
+        else:
+            connect(m, core.memory, window.memory)
+        m.d.comb += [self.irq.eq(controller.irq), self.activity.eq(core.activity)]
         return m

@@ -27,6 +27,7 @@ class AmaranthBus(SimulatedBus):
         m.domains.sync = self._domain = ClockDomain()
         m.submodules.npu = self._npu = Systola(config)
         self._memory = Memory(config.bus_bits // 8, self.buffers)
+        self._has_master = config.dma
         self._driven: dict[str, int] = {}
         self._now = 0
         self._activity: list[tuple[int, int]] | None = None
@@ -58,12 +59,13 @@ class AmaranthBus(SimulatedBus):
     def _cycle(self, context: Any) -> None:
         if self._activity is not None and (activity := context.get(self._npu.activity)):
             self._activity.append((self._now, activity))
-        master = self._npu.m_axi
-        for name, value in self._memory.drive(self._now).items():
-            if self._driven.get(name) != value:
-                self._driven[name] = value
-                context.set(getattr(master, name), value)
-        self._memory.sample(lambda name: context.get(getattr(master, name)), self._now)
+        if self._has_master:
+            master = self._npu.m_axi
+            for name, value in self._memory.drive(self._now).items():
+                if self._driven.get(name) != value:
+                    self._driven[name] = value
+                    context.set(getattr(master, name), value)
+            self._memory.sample(lambda name: context.get(getattr(master, name)), self._now)
         self._now += 1
         context.set(self._domain.clk, 1)
         context.set(self._domain.clk, 0)

@@ -23,6 +23,7 @@ from systola_sim.tools import Verilator
 
 BUILD_SECONDS = 3600
 HARNESS = [Path(__file__).with_name(name) for name in ("harness.cpp", "memory.h", "waves.h")]
+_NOT_RTL = ("integration", "synthesis")
 
 _log = logging.getLogger("systola")
 
@@ -33,6 +34,7 @@ def cache_folder() -> Path:
 
 def _arguments(config: Config, waves: bool) -> list[str]:
     constants = {
+        "HAS_MASTER": int(config.dma),
         "BUS_BYTES": config.bus_bits // 8,
         "OUTSTANDING_BURSTS": OUTSTANDING_BURSTS,
         "STALL_BITS": STALL_BITS,
@@ -69,8 +71,10 @@ def _key(config: Config, verilator: Verilator, waves: bool) -> str:
     versions = [verilator.version, importlib.metadata.version("amaranth"), sys.platform, platform.machine()]
     digest = hashlib.sha256(repr([hardware(config), _arguments(config, waves), versions]).encode())
     for package in (systola_hw, systola.spec):
-        for source in sorted(Path(package.__path__[0]).rglob("*.py")):
-            digest.update(source.read_bytes())
+        root = Path(package.__path__[0])
+        for source in sorted(root.rglob("*.py")):
+            if source.relative_to(root).parts[0] not in _NOT_RTL:
+                digest.update(source.read_bytes())
     for source in HARNESS:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:24]

@@ -21,11 +21,16 @@ struct Harness {
     // The device's outputs do not depend on its inputs within a cycle, so callers may look at them first.
     void cycle() {
         if (recording && top.activity) activity.insert(activity.end(), {now, top.activity});
+#if HAS_MASTER
         memory.drive(top, now);
+#endif
         top.aclk = 0;
         top.eval();
         waves.dump(now, false);
-        memory.sample(top, now++);
+#if HAS_MASTER
+        memory.sample(top, now);
+#endif
+        now++;
         top.aclk = 1;
         top.eval();
         waves.dump(now, true);

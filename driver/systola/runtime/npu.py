@@ -46,7 +46,8 @@ class Npu:
                 "build it again from `systola generate`"
             )
         fields = {name: self.read(register) for name, register in registers.CONFIG.items()}
-        self.config = with_settings(Config(memory=memory), fields)
+        dma = not self._fields(registers.TRANSFER)["only_feed"]
+        self.config = with_settings(Config(memory=memory, dma=dma), fields)
 
     def read(self, register: Register) -> int:
         return self.bus.read(register.offset)

@@ -29,7 +29,7 @@ HARDWARE: dict[str, Collection[int]] = {
     "accumulator_rows": range(16, 2049),
     "accumulator_bits": (32, 48),
 }
-"""The fields that shape the RTL, with their allowed values. Only ever append: each has a register."""
+"""The fields that a program is compiled for, with their allowed values. Each has a register."""
 
 
 def _require(name: str, value: object, allowed: Collection[int]) -> None:
@@ -39,6 +39,11 @@ def _require(name: str, value: object, allowed: Collection[int]) -> None:
         else:
             rule = "one of " + ", ".join(map(str, allowed))
         raise InputError(f"{name} is {value!r}; it must be {rule}")
+
+
+def _require_switch(name: str, value: object) -> None:
+    if type(value) is not bool:
+        raise InputError(f"{name} is {value!r}; it must be true or false")
 
 
 @dataclass(frozen=True)
@@ -66,8 +71,7 @@ class Passes:
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            if type(value) is not bool:
-                raise InputError(f"passes.{name} is {value!r}; it must be true or false")
+            _require_switch(f"passes.{name}", value)
 
 
 _SECTIONS = {"memory": MemoryModel, "passes": Passes}
@@ -88,12 +92,15 @@ class Config:
     accumulator_rows: int = 256
     accumulator_bits: int = 48
     """16-bit operands need 48."""
+    dma: bool = True
+    """Whether there is a bus master. Programs are the same without one, and take the `mmio` feed."""
     memory: MemoryModel = MemoryModel()
     passes: Passes = Passes()
 
     def __post_init__(self) -> None:
         for name, allowed in HARDWARE.items():
             _require(name, getattr(self, name), allowed)
+        _require_switch("dma", self.dma)
         for name, section in _SECTIONS.items():
             if not isinstance(value := getattr(self, name), section):
                 raise InputError(f"{name} is {value!r}; give its settings to Config.preset instead")

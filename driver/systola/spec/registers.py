@@ -147,7 +147,8 @@ TRANSFER = Register(
         Field("length", 16, "In bytes"),
         Field("region", 8, _choices(Region)),
         Field("store", 1, "0 the host writes WINDOW, 1 it reads WINDOW"),
-        Field("pending", 1, "The other fields and TRANSFER_OFFSET are valid"),
+        Field("pending", 1, "The fields before this one and TRANSFER_OFFSET are valid"),
+        Field("only_feed", 1, "The core has no bus master (`dma=false`), and FEED has no effect"),
     ),
 )
 TRANSFER_OFFSET = Register("TRANSFER_OFFSET", 0x044, Access.READ, "Of the first byte in its region")

@@ -68,6 +68,7 @@ class Controller(wiring.Component):
         transfer, word, window = file[registers.TRANSFER].value, file[registers.WINDOW], self.window
         m.d.comb += [
             transfer.pending.eq(window.pending),
+            transfer.only_feed.eq(not self._config.dma),
             transfer.store.eq(window.store),
             transfer.region.eq(window.burst.region),
             transfer.length.eq(window.burst.length),
@@ -153,7 +154,8 @@ class Controller(wiring.Component):
             for register in (registers.FAULT, registers.FAULT_COMMAND, registers.FAULT_ADDRESS)
         )
         with m.If(start):
-            m.d.sync += [running.eq(1), self.busy.eq(1), self.mmio.eq(file[registers.FEED].value.mmio)]
+            mmio = file[registers.FEED].value.mmio if self._config.dma else 1
+            m.d.sync += [running.eq(1), self.busy.eq(1), self.mmio.eq(mmio)]
             m.d.sync += [signal.eq(0) for signal in (done, faulted, code, command, address)]
         with m.Elif(running & self.core.ended & self.core.quiet):
             m.d.sync += [running.eq(0), done.eq(1)]
