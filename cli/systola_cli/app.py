@@ -1,13 +1,14 @@
 """The commands under one name, and the exit code of each error."""
 
+import importlib
+import pkgutil
 import sys
 from collections.abc import Sequence
 
 import click
 
 from systola.errors import DeviceError, SystolaError, ToolError
-from systola_cli import terminal
-from systola_cli.commands import check, compile, demo, doctor, generate, run, sweep, verify
+from systola_cli import commands, terminal
 
 EXIT_CODES: dict[type[Exception], int] = {DeviceError: 4, ToolError: 3, SystolaError: 2, OSError: 2}
 INTERNAL_ERROR = 70
@@ -15,14 +16,8 @@ INTERNAL_ERROR = 70
 
 @click.group(
     commands=[
-        demo.demo,
-        doctor.doctor,
-        check.check,
-        run.run,
-        verify.verify,
-        compile.compile,
-        generate.generate,
-        sweep.sweep,
+        getattr(importlib.import_module(f"{commands.__name__}.{module.name}"), module.name)
+        for module in pkgutil.iter_modules(commands.__path__)
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     epilog="Exit codes: 0 success, 1 mismatch, 2 bad or unsupported input, 3 missing tool, 4 device fault.",

@@ -1,1 +1,1 @@
-"""One module a command."""
+"""One module for each command, which holds a Click command of the same name."""

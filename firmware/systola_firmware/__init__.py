@@ -1,0 +1,1 @@
+"""The C driver, and what writes a model as C. Private."""
