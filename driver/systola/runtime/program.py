@@ -1,6 +1,7 @@
 """Compiled models."""
 
 import logging
+from typing import Any
 
 from systola.compiler.pipeline import Compiled, compile_graph
 from systola.errors import InputError
@@ -59,7 +60,9 @@ def is_saved(path: PathLike) -> bool:
     )
 
 
-def open_program(model: Program | PathLike, config: ConfigLike | None, arithmetic: str | None) -> Program:
+def open_program(
+    model: Any, config: ConfigLike | None, arithmetic: str | None, *, example_inputs: Any = None
+) -> Program:
     """Compiles a model or loads a saved program, which must then agree with `arithmetic`."""
     if not isinstance(model, Program):
         if not is_saved(model):
