@@ -13,17 +13,17 @@ import click
 
 from systola.quant.arithmetic import Arithmetic
 from systola.runtime.device import check_fits
-from systola.runtime.npu import FEEDS
+from systola.runtime.npu import FEEDS, choose_feed
 from systola.runtime.program import Program, is_saved, open_program
 from systola.spec.config import Config, resolve, with_settings
 
 PATH = click.Path(path_type=Path)
-_MODEL_SUFFIXES = (".tflite", ".systola")
+_MODEL_SUFFIXES = (".tflite", ".onnx", ".pt", ".systola")
 
 _log = logging.getLogger("systola")
 
 
-@dataclass(frozen=True)
+@dataclass
 class Options:
     """The shared flags. One that a command does not take keeps its default."""
 
@@ -31,7 +31,9 @@ class Options:
     settings: Mapping[str, object] = field(default_factory=dict)
     arithmetic: str | None = None
     backend: str = "auto"
+    asked_feed: str | None = None
     feed: str = "dma"
+    """As `open_program` settles it, once it knows whether there is a bus master."""
     seed: int = 0
     json: bool = False
 
@@ -43,10 +45,12 @@ class Options:
         """With the config to run it on, which for a saved program may have other memory timing."""
         if not is_saved(model):
             config = self.resolve_config()
+            self.feed = choose_feed(self.asked_feed, config)
             return open_program(model, config, self.arithmetic), config
         program = open_program(model, None, self.arithmetic)
         config = self.resolve_config(program.config)
         check_fits(program, config)
+        self.feed = choose_feed(self.asked_feed, config)
         for notice in program._compiled.notices:
             _log.warning(notice)
         if dataclasses.replace(config.memory, seed=program.config.memory.seed) != program.config.memory:
@@ -82,14 +86,15 @@ BASE_CONFIG = click.option(
 ARITHMETIC = click.option(
     "--arithmetic",
     type=click.Choice(Arithmetic.names()),
-    help="The framework whose rounding to follow. By default litert, or a saved program's own.",
+    help="The framework whose rounding to follow. By default that of the model's format: "
+    "litert for .tflite, onnxruntime for .onnx, qnnpack for PyTorch, or a saved program's own.",
 )
 FEED = click.option(
     "--feed",
+    "asked_feed",
     type=click.Choice(FEEDS),
-    default=Options.feed,
-    show_default=True,
-    help="Whether the NPU fetches its data, or the driver writes it to registers.",
+    help="Whether the NPU fetches its data, or the driver writes it to registers. "
+    "By default dma, or mmio with dma=false.",
 )
 SEED = click.option(
     "--seed",

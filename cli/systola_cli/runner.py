@@ -28,7 +28,7 @@ class Result:
 
 
 class Runner:
-    def __init__(self, device: Device, feed: str, bar: Progress) -> None:
+    def __init__(self, device: Device, feed: str | None, bar: Progress) -> None:
         self._device, self._feed, self._bar = device, feed, bar
         self._bus = device._npu.bus if device._npu else None
         self.backend = self._bus.name if self._bus else "golden"
@@ -73,11 +73,11 @@ class Runner:
 
 
 def open_runner(options: Options, config: Config) -> contextlib.AbstractContextManager[Runner]:
-    return running_on(Device.open(options.backend, config), options.feed)
+    return running_on(Device.open(options.backend, config), options.asked_feed)
 
 
 @contextlib.contextmanager
-def running_on(device: Device, feed: str) -> Iterator[Runner]:
+def running_on(device: Device, feed: str | None) -> Iterator[Runner]:
     """Closes the device at the end."""
     screen = terminal.console(stderr=True)
     bar = Progress(

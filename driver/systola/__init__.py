@@ -3,7 +3,7 @@
 The names in `__all__` are public. The modules that they come from are not.
 """
 
-from systola import ops
+from systola import ops, quant
 from systola.errors import SystolaError
 from systola.graph.custom import CustomNode
 from systola.registration import register_operator
@@ -24,5 +24,6 @@ __all__ = [
     "SystolaError",
     "compile",
     "ops",
+    "quant",
     "register_operator",
 ]

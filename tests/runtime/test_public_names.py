@@ -15,7 +15,7 @@ from systola.runtime.session import TensorInfo
 
 MODULES = {
     systola: """Buffer Bus Config CustomNode Device InferenceSession Program SystolaError compile ops
-        register_operator""",
+        quant register_operator""",
     ops: """Activation Add AveragePool ChannelShuffle Clamp Concatenate Conv DepthwiseConv DynamicLinear
         Format Linear Lookup MatMul Max MaxPool Mean Multiply Operator Pad Quantized Requantize ResizeNearest
         RowSums Slice Softmax Split Subtract Transpose TransposeConv from_block_csr""",
@@ -25,7 +25,7 @@ CLASSES = {
     systola.Bus: """allocate close name read read_words simulated_cycles slowest_clock
         wait_for_interrupt write write_words""",
     systola.Config: """accumulator_bits accumulator_rows activation_banks activation_kib bus_bits columns
-        lanes memory parameter_kib passes preset rows to_dict weight_kib""",
+        dma lanes memory parameter_kib passes preset rows to_dict weight_kib""",
     systola.CustomNode: "inputs options outputs",
     systola.Device: "close config load open",
     systola.InferenceSession: "get_inputs get_outputs report run",

@@ -88,7 +88,7 @@ def sweep(
     """Count cycles over a design space, one CSV row for each point."""
     if jobs and scheduler:
         raise InputError("give either --jobs or --scheduler")
-    if options.backend == "golden" and options.feed != "dma":
+    if options.backend == "golden" and options.asked_feed == "mmio":
         raise InputError("estimates are for the dma feed; measure another with --backend")
     check_backend(options.backend)
     points = _points(options, models, axes)

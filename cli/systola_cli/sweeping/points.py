@@ -9,6 +9,7 @@ from pathlib import Path
 from systola.compiler.pipeline import compile_graph
 from systola.errors import DeviceError, InputError
 from systola.runtime.device import Device
+from systola.runtime.npu import choose_feed
 from systola.runtime.program import Program, is_saved, open_program
 from systola.runtime.report import Report
 from systola.spec.config import Config, ram_bytes, with_settings
@@ -51,7 +52,8 @@ class Point:
     def key(self) -> str:
         """Stands for all that decides the row. It starts with a letter, so no spreadsheet reads a number."""
         options = self.options
-        flags = (options.arithmetic, options.backend, options.feed, options.seed)
+        feed = options.asked_feed or ("dma" if self.settings.get("dma", self.base.dma) else "mmio")
+        flags = (options.arithmetic, options.backend, feed, options.seed)
         facts = (
             self.model.digest,
             Path(self.model.name).name,
@@ -76,11 +78,14 @@ def _program(point: Point, config: Config) -> Program:
 
 
 def _report(program: Program, config: Config, options: Options) -> Report:
+    feed = choose_feed(options.asked_feed, config)
     if options.backend == "golden":
-        return Report(program._compiled, config, "golden", options.feed)
+        if feed != "dma":
+            raise InputError("estimates are for the dma feed; measure dma=false with --backend")
+        return Report(program._compiled, config, "golden", feed)
     (feeds,) = gather(program._compiled.graph, (), 1, options.seed)
     with Device.open(options.backend, config) as device:
-        job = device.load(program, feed=options.feed).submit(feeds)
+        job = device.load(program, feed=feed).submit(feeds)
         job.wait()
     assert job.report is not None
     return job.report

@@ -15,7 +15,7 @@ from systola.errors import DeviceError, DeviceTimeoutError, InputError, SystolaE
 from systola.runtime.backends import open_bus
 from systola.runtime.bus import Bus
 from systola.runtime.executors import GoldenExecutor, Inference, NpuExecutor, checked_feeds
-from systola.runtime.npu import Npu, check_feed
+from systola.runtime.npu import Npu, choose_feed
 from systola.runtime.program import Program
 from systola.runtime.report import Report
 from systola.spec.config import Config, ConfigLike, MemoryModel, differences, resolve
@@ -126,11 +126,11 @@ class Device:
         assert self._config is not None
         return self._config
 
-    def load(self, program: Program, *, feed: str = "dma") -> Model:
-        """Copies the program to the device's memory. `feed` is `dma` or `mmio`."""
+    def load(self, program: Program, *, feed: str | None = None) -> Model:
+        """Copies the program to the device's memory. `feed` is `dma` or `mmio`; by default the faster."""
         if not isinstance(program, Program):
             raise InputError(f"{program!r} is no Program; get one from systola.compile or Program.load")
-        check_feed(feed)
+        feed = choose_feed(feed, self.config)
         check_fits(program, self.config)
         with self._lock:
             self._check_open()

@@ -27,9 +27,20 @@ _FAULTS = {
 }
 
 
-def check_feed(feed: str) -> None:
-    if feed not in FEEDS:
+def check_feed(feed: str | None) -> None:
+    if feed is not None and feed not in FEEDS:
         raise InputError(f"there is no feed {feed!r}; choose {' or '.join(FEEDS)}")
+
+
+def choose_feed(feed: str | None, config: Config) -> str:
+    """None is `dma` where there is a bus master, and else `mmio`."""
+    check_feed(feed)
+    if feed == "dma" and not config.dma:
+        raise InputError(
+            "the dma feed needs a bus master, and this device has none (dma=false); "
+            "choose the mmio feed, or leave the feed unsaid"
+        )
+    return feed or ("dma" if config.dma else "mmio")
 
 
 class Npu:

@@ -3,6 +3,7 @@
 import weakref
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from systola.errors import InputError
 from systola.graph.model import Tensor
 from systola.runtime.device import Device, check_fits
 from systola.runtime.files import PathLike
-from systola.runtime.npu import check_feed
+from systola.runtime.npu import check_feed, choose_feed
 from systola.runtime.program import Program, open_program
 from systola.runtime.report import Report
 from systola.spec.config import ConfigLike, resolve
@@ -35,21 +36,25 @@ def _info(tensor: Tensor) -> TensorInfo:
 class InferenceSession:
     """Compiles a model, or takes a program, and runs it on a device of its own.
 
-    `config` is by default `small`, or a program's own.
+    `config` is by default `small`, or a program's own. `example_inputs` is for a PyTorch module.
     """
 
     def __init__(
         self,
-        model: Program | PathLike,
+        model: Program | PathLike | Any,
         config: ConfigLike | None = None,
         backend: str = "auto",
-        feed: str = "dma",
+        feed: str | None = None,
         arithmetic: str | None = None,
+        *,
+        example_inputs: Any = None,
     ) -> None:
         check_feed(feed)
-        program = open_program(model, config, arithmetic)
-        settings = program.config if config is None else resolve(config)
+        asked = None if config is None else resolve(config)
+        program = open_program(model, asked, arithmetic, example_inputs=example_inputs)
+        settings = asked or program.config
         check_fits(program, settings)
+        feed = choose_feed(feed, settings)
         self._graph = program._compiled.graph
         self._device = Device.open(backend, settings)
         weakref.finalize(self, self._device.close)
