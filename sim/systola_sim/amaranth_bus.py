@@ -37,7 +37,7 @@ class AmaranthBus(SimulatedBus):
         self._thread = ThreadPoolExecutor(1)
         self._simulator = Simulator(m)
         self._simulator.add_testbench(self._serve)
-        self._perform(self._reset)
+        self.reset()
         self.set_memory(config.memory.latency, config.memory.stall, config.memory.seed)
 
     async def _serve(self, context: Any) -> None:
@@ -76,7 +76,11 @@ class AmaranthBus(SimulatedBus):
             context.set(signal, -1)
         for _ in range(RESET_CYCLES):
             self._cycle(context)
+        self._memory.reset()
         context.set(self._domain.rst, 0)
+
+    def reset(self) -> None:
+        self._perform(self._reset)
 
     def _access(self, offset: int, payloads: dict[str, int], answer: str) -> int:
         """Offers each payload on its channel until it is taken, and returns the read data at the answer."""
@@ -134,3 +138,6 @@ class AmaranthBus(SimulatedBus):
 
     def master_requests(self) -> int:
         return self._memory.requests
+
+    def memory_errors(self) -> int:
+        return self._memory.errors

@@ -78,6 +78,14 @@ class SimulatedBus(Bus):
         """The cycles so far in which the AXI master offered an address or data."""
 
     @abc.abstractmethod
+    def memory_errors(self) -> int:
+        """The beats so far that lay outside every buffer, or broke a rule of AXI."""
+
+    @abc.abstractmethod
+    def reset(self) -> None:
+        """Pulses `aresetn`, which the memory shares: it keeps its bytes and forgets the bursts under way."""
+
+    @abc.abstractmethod
     def simulated_cycles(self) -> int: ...
 
     @abc.abstractmethod

@@ -36,6 +36,13 @@ struct Harness {
         waves.dump(now, true);
     }
 
+    void reset() {
+        top.aresetn = 0;
+        for (int count = 0; count < RESET_CYCLES; count++) cycle();
+        memory.reset();
+        top.aresetn = 1;
+    }
+
     // Each returns AXI's response, or -1 if none came.
     int write(uint32_t offset, uint32_t value) {
         top.s_axil_awaddr = offset;
@@ -73,11 +80,11 @@ EXPORT Harness* systola_open() {
     top.s_axil_awvalid = top.s_axil_wvalid = top.s_axil_arvalid = 0;
     top.s_axil_bready = top.s_axil_rready = 1;
     top.s_axil_wstrb = 0xF;
-    top.aresetn = 0;
-    for (int cycle = 0; cycle < RESET_CYCLES; cycle++) harness->cycle();
-    top.aresetn = 1;
+    harness->reset();
     return harness;
 }
+
+EXPORT void systola_reset(Harness* harness) { harness->reset(); }
 
 EXPORT void systola_close(Harness* harness) {
     // The model finds its context through a thread-local pointer, which a later harness may have taken.
@@ -135,3 +142,5 @@ EXPORT void systola_close_waves(Harness* harness) { harness->waves.close(); }
 EXPORT uint64_t systola_cycles(const Harness* harness) { return harness->now; }
 
 EXPORT uint64_t systola_master_requests(const Harness* harness) { return harness->memory.requests; }
+
+EXPORT uint64_t systola_memory_errors(const Harness* harness) { return harness->memory.errors; }

@@ -15,7 +15,15 @@ template <typename Top>
 class Memory {
   public:
     std::vector<Mapping> mappings;
-    uint64_t latency = 1, stall_threshold = 0, seed = 0, requests = 0;
+    uint64_t latency = 1, stall_threshold = 0, seed = 0, requests = 0, errors = 0;
+
+    // Forgets the bursts under way.
+    void reset() {
+        reads.clear();
+        writes.clear();
+        responses.clear();
+        reading = responding = false;
+    }
 
     // Sets the device's inputs for cycle `now`.
     void drive(Top& top, uint64_t now) {
@@ -29,6 +37,7 @@ class Memory {
         if (!reading && !reads.empty() && now >= reads.front().due && free(3)) {
             const uint8_t* beat = find(reads.front());
             if (beat) std::memcpy(&top.m_axi_rdata, beat, BEAT);
+            errors += !beat;
             top.m_axi_rresp = beat ? OKAY : SLAVE_ERROR;
             top.m_axi_rlast = reads.front().beats == 1;
             reading = true;
@@ -96,6 +105,7 @@ class Memory {
         Burst& burst = writes.front();
         uint8_t* beat = find(burst);
         burst.failed = !beat || top.m_axi_wlast != (burst.beats == 1);
+        errors += burst.failed;
         const auto* data = reinterpret_cast<const uint8_t*>(&top.m_axi_wdata);
         for (uint64_t lane = 0; beat && lane < BEAT; lane++)
             if (top.m_axi_wstrb >> lane & 1) beat[lane] = data[lane];

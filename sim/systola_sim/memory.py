@@ -30,7 +30,12 @@ class Memory:
 
     def __init__(self, beat_bytes: int, buffers: Mapping[int, np.ndarray]) -> None:
         self.latency, self.stall_threshold, self.seed, self.requests = 1, 0, 0, 0
+        self.errors = 0
         self._beat, self._buffers = beat_bytes, buffers
+        self.reset()
+
+    def reset(self) -> None:
+        """Forgets the bursts under way."""
         self._reads: deque[_Burst] = deque()
         self._writes: deque[_Burst] = deque()
         self._responses: deque[_Burst] = deque()
@@ -48,6 +53,7 @@ class Memory:
         pins["wready"] = bool(self._writes) and free[2]
         if not pins["rvalid"] and reads and now >= reads[0].due and free[3]:
             beat = self._find(reads[0])
+            self.errors += beat is None
             if beat is not None:
                 pins["rdata"] = int.from_bytes(beat.tobytes(), "little")
             pins.update(rvalid=1, rresp=SLAVE_ERROR if beat is None else OKAY, rlast=reads[0].beats == 1)
@@ -91,6 +97,7 @@ class Memory:
         burst = self._writes[0]
         beat = self._find(burst)
         burst.failed = beat is None or output("wlast") != (burst.beats == 1)
+        self.errors += burst.failed
         strobes = output("wstrb")
         for lane, byte in enumerate(output("wdata").to_bytes(self._beat, "little")):
             if beat is not None and strobes >> lane & 1:

@@ -18,6 +18,7 @@ from systola_sim.bus import SimulatedBus, check_access, stall_threshold
 _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "open": (c_void_p,),
     "close": (None, c_void_p),
+    "reset": (None, c_void_p),
     "set_memory": (None, c_void_p, c_uint32, c_uint32, c_uint32),
     "map": (None, c_void_p, c_void_p, c_uint32),
     "write": (c_int, c_void_p, c_uint32, c_void_p, c_uint32),
@@ -28,6 +29,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
     "copy_recorded": (None, c_void_p, c_void_p),
     "cycles": (c_uint64, c_void_p),
     "master_requests": (c_uint64, c_void_p),
+    "memory_errors": (c_uint64, c_void_p),
 }
 """harness.cpp's functions: the result's type, then the arguments'."""
 _WAVE_FUNCTIONS = {
@@ -103,6 +105,12 @@ class VerilatorBus(SimulatedBus):
 
     def master_requests(self) -> int:
         return self._library.systola_master_requests(self._harness)
+
+    def memory_errors(self) -> int:
+        return self._library.systola_memory_errors(self._harness)
+
+    def reset(self) -> None:
+        self._library.systola_reset(self._harness)
 
 
 class WaveBus(VerilatorBus):
