@@ -1,6 +1,7 @@
 """The NPU as Verilog. Simulators and `systola generate` both get it here."""
 
 import re
+from collections.abc import Iterator
 
 from amaranth import ClockDomain, Module, Signal
 from amaranth.back import rtlil, verilog
@@ -8,15 +9,85 @@ from amaranth.hdl._ir import PortDirection
 from amaranth.lib.wiring import Out
 
 from systola.errors import InputError
+from systola.spec.commands import BURST_BEATS, OUTSTANDING_BURSTS
 from systola.spec.config import Config
 from systola_hw.top import Systola
 
-# Nothing reads a RAM word before writing it, and initial values would be most of the file.
-_MEMORY_INITIALISER = re.compile(r"^ *cell \$meminit_v2 .*?^ *end\n", re.MULTILINE | re.DOTALL)
+_Ports = dict[str, tuple[Signal, PortDirection]]
+
+_MEMORY_INITIALISER = re.compile(
+    r"^ *cell \$meminit_v2 .*?parameter \\WORDS (\d+)\n.*?^ *end\n", re.MULTILINE | re.DOTALL
+)
+_LONGEST_INITIALISED = 16
+"""In words. A short queue's head drives ports even while it is empty, so it must not start as X. For the
+RAMs, initial values would be most of the file, and no result depends on a word that was never written."""
+
+
+def _without_ram_contents(netlist: str) -> str:
+    return _MEMORY_INITIALISER.sub(
+        lambda cell: cell[0] if int(cell[1]) <= _LONGEST_INITIALISED else "", netlist
+    )
+
+
+def _with_plain_module_names(netlist: str, name: str) -> str:
+    """Amaranth joins a module's path with dots, which would need escaping in every script that names it."""
+    return re.sub(
+        rf"^( *(?:module|cell) \\{name})(\.\S+)",
+        lambda found: found[1] + re.sub(r"\W", "_", found[2].replace(".", "__")),
+        netlist,
+        flags=re.MULTILINE,
+    )
+
+
+def _settling_at_time_zero(text: str) -> str:
+    """Yosys wakes each `always @*` by a variable's initial value, which is no event in SystemVerilog.
+
+    A non-blocking assignment is one in both languages. Verilator needs neither.
+    """
+    return re.sub(
+        r"^ *reg (\\\$auto\$verilog_backend\S+) += 0;$",
+        r"`ifdef VERILATOR\n\g<0>\n`else\n  reg \1 ;\n  initial \1 <= 0;\n`endif",
+        text,
+        flags=re.MULTILINE,
+    )
+
+
+def _attributes(port: str, config: Config) -> Iterator[str]:
+    """What makes Vivado's block designs see buses, a clock, a reset and an interrupt."""
+    parameters = {
+        "aclk": f"ASSOCIATED_BUSIF s_axil{':m_axi' * config.dma}, ASSOCIATED_RESET aresetn",
+        "aresetn": "POLARITY ACTIVE_LOW",
+        "irq": "SENSITIVITY LEVEL_HIGH",
+        "s_axil_awaddr": "PROTOCOL AXI4LITE",
+        "m_axi_awaddr": f"PROTOCOL AXI4, MAX_BURST_LENGTH {BURST_BEATS}, SUPPORTS_NARROW_BURST 0, "
+        f"NUM_READ_OUTSTANDING {OUTSTANDING_BURSTS}, NUM_WRITE_OUTSTANDING {OUTSTANDING_BURSTS}",
+    }
+    signals = {"aclk": ("clock", "CLK"), "aresetn": ("reset", "RST"), "irq": ("interrupt", "INTERRUPT")}
+    bus, _, signal = port.rpartition("_")
+    if port in signals:
+        yield f'X_INTERFACE_INFO = "xilinx.com:signal:{signals[port][0]}:1.0 {port} {signals[port][1]}"'
+    elif bus:
+        yield f'X_INTERFACE_INFO = "xilinx.com:interface:aximm:1.0 {bus} {signal.upper()}"'
+    if port in parameters:
+        yield f'X_INTERFACE_PARAMETER = "{parameters[port]}"'
+
+
+def _with_readable_ports(text: str, name: str, ports: _Ports, config: Config) -> str:
+    """Yosys lists the top module's ports in no order, and declares each twice."""
+    declarations = []
+    for port, (signal, direction) in ports.items():
+        attributes = "".join(f"  (* {attribute} *)\n" for attribute in _attributes(port, config))
+        bits = f"[{len(signal) - 1}:0] " if len(signal) > 1 else ""
+        declarations.append(f"{attributes}  {direction.value} wire {bits}{port}")
+    top = re.search(rf"^module {name}\(.*?\);\n(.*?^endmodule\n)", text, re.MULTILINE | re.DOTALL)
+    assert top is not None
+    declared = rf"^(?: *\(\*.*\*\)\n)* *(?:input|output|wire) (?:\[\d+:0\] )?(?:{'|'.join(ports)});\n"
+    body = re.sub(declared, "", top[1], flags=re.MULTILINE)
+    return f"module {name} (\n" + ",\n".join(declarations) + f"\n);\n{body}" + text[top.end() :]
 
 
 def to_verilog(config: Config, name: str = "systola") -> str:
-    """One file, whose top module is `name` and whose other modules start with it."""
+    """One file, whose top module is `name` and whose other modules start with it and two underscores."""
     if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
         raise InputError(f"{name!r} cannot name a module: use letters, digits and _, and no leading digit")
     m = Module()
@@ -24,8 +95,11 @@ def to_verilog(config: Config, name: str = "systola") -> str:
     m.submodules.npu = npu = Systola(config)
     aresetn = Signal()
     m.d.comb += domain.rst.eq(~aresetn)
-    ports = {"aclk": (domain.clk, PortDirection.Input), "aresetn": (aresetn, PortDirection.Input)}
+    ports: _Ports = {"aclk": (domain.clk, PortDirection.Input), "aresetn": (aresetn, PortDirection.Input)}
     for path, member, signal in npu.signature.flatten(npu):
         ports["_".join(path)] = (signal, PortDirection.Output if member.flow == Out else PortDirection.Input)
     netlist = rtlil.convert(m, name=name, ports=ports, emit_src=False)
-    return verilog._convert_rtlil_text(_MEMORY_INITIALISER.sub("", netlist), strip_internal_attrs=True)
+    netlist = _with_plain_module_names(_without_ram_contents(netlist), name)
+    text = verilog._convert_rtlil_text(netlist, strip_internal_attrs=True)
+    # This also drops Yosys's banner, which names a folder of the machine that built it.
+    return _with_readable_ports(_settling_at_time_zero(text), name, ports, config)
