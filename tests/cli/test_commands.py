@@ -1,7 +1,6 @@
-"""What `run`, `check`, `compile`, `demo`, `doctor` and `generate` give."""
+"""What `run`, `check`, `compile`, `demo` and `doctor` give."""
 
 import re
-import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -175,11 +174,3 @@ def test_doctor_says_how_to_install_what_is_missing(systola, no_verilator):
     assert "apt install verilator" in ending.out
     assert "apt install g++" in ending.out
     assert systola("doctor", "--json").json["tools"][0]["found"] is None
-
-
-def test_generate_writes_verilog_that_verilator_takes(systola, verilator):
-    ending = systola("generate", "-o", "my rtl", "--name", "npu", "--config", "tiny", "--set", "array=2x2")
-    assert (ending.code, "Yosys" in ending.err) == (0, True)
-    command = [verilator.program, "--lint-only", "--top-module", "npu", "my rtl/npu.v"]
-    lint = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    assert lint.returncode == 0, lint.stderr

@@ -10,38 +10,35 @@ from systola.spec.config import describe, hardware
 from systola_cli import saving, terminal
 from systola_cli.options import CONFIG, PATH, Options, shared
 from systola_cli.verilog_names import check_module_name
-
-# Naming no rule works in every Verilator, whereas a rule that it does not know yet is an error.
-_LINT_WAIVER = """\
-// Yosys leaves widths implicit and cases open, so warnings of that kind are off in this file.
-`ifdef VERILATOR
-`verilator_config
-lint_off -file "{file}"
-lint_off -file "*/{file}"
-`verilog
-`endif
-"""
+from systola_firmware import header
 
 _log = logging.getLogger("systola")
 
 
 @click.command()
 @shared(*CONFIG)
-@click.option(
-    "-o", "--output", type=PATH, metavar="DIR", required=True, help="The folder to write NAME.v in."
-)
+@click.option("-o", "--output", type=PATH, metavar="DIR", required=True, help="The folder to write in.")
 @click.option("--name", metavar="NAME", default="systola", show_default=True, help="Of the top module.")
 def generate(options: Options, output: Path, name: str) -> None:
-    """Write the NPU as one Verilog file."""
-    config, target = options.resolve_config(), output / f"{name}.v"
+    """Write the NPU as Verilog, with the files that integrate it.
+
+    These are a self-checking testbench, SystemRDL, a FuseSoC core, a device-tree node and a C header.
+    """
+    config = options.resolve_config()
     check_module_name(name)
-    saving.check_target(target)
 
-    from systola_hw.export import to_verilog  # The other commands must not pay for importing Amaranth.
+    # The other commands must not pay for importing Amaranth.
+    from systola_cli.bench_program import bench_program
+    from systola_hw.integration.files import TEMPLATES, render
 
+    targets = [output / file.format(name) for file in (*TEMPLATES, header.FILE_NAME)]
+    saving.check_targets(targets, [])
     _log.info(f"Generating {describe(config)}. Yosys takes about 30 s longer on its first run.")
-    files.write(target, (_LINT_WAIVER.format(file=target.name) + to_verilog(config, name)).encode())
+    texts = render(config, name, bench_program(config)) | {header.FILE_NAME: header.register_header()}
+    for target in targets:
+        files.write(target, texts[target.name].encode())
     if options.json:
-        terminal.say_json({"files": [str(target)], "top": name, "config": hardware(config)})
+        terminal.say_json({"files": list(map(str, targets)), "top": name, "config": hardware(config)})
     else:
-        terminal.say(f"Wrote {target}: {describe(config)}, top module {name}")
+        terminal.say(f"Wrote {targets[0]}: {describe(config)}, top module {name}")
+        terminal.say(f"Beside it: {', '.join(target.name for target in targets[1:])}")

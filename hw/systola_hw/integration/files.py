@@ -1,0 +1,133 @@
+"""Fills in the templates of this folder."""
+
+import importlib.metadata
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from amaranth.lib.wiring import Out
+
+from systola.spec import commands, registers
+from systola.spec.commands import Region
+from systola.spec.config import Config, describe, hardware
+from systola.spec.registers import Access, Field, Register
+from systola_hw import axi
+from systola_hw.export import to_verilog
+
+TEMPLATES = {
+    "{}.v": "core.v",
+    "{}_tb.v": "testbench.v",
+    "{}.rdl": "registers.rdl",
+    "{}.core": "fusesoc.core",
+    "{}.dtsi": "node.dtsi",
+}
+"""By the name of the file that each gives."""
+
+_FIRST_ADDRESS = 0x1000_0FF0
+"""Of the testbench's memory, so that its very first burst has to stop at a 4 KiB line."""
+_GAP = 16
+_LINE_BYTES = 32
+
+
+@dataclass(frozen=True)
+class BenchProgram:
+    """One run of the core, with what it must give."""
+
+    description: str
+    sizes: Mapping[Region, int]
+    contents: Mapping[Region, bytes]
+    expected: bytes
+    """The first bytes of the output region."""
+    cycles: int
+    """An estimate, which sets the time-out."""
+
+
+def _reset_value(register: Register, config: Config) -> int:
+    described = {registers.CONFIG[name]: value for name, value in hardware(config).items()}
+    described[registers.COMMAND_SET] = commands.VERSION
+    described[registers.TRANSFER] = registers.TRANSFER.pack(only_feed=not config.dma)
+    return described.get(register, register.reset)
+
+
+def _placed_fields(register: Register) -> Iterator[tuple[Field, str]]:
+    """Each with its bits, as `high:low`."""
+    low = 0
+    for field in register.fields:
+        yield field, f"{low + field.width - 1}:{low}"
+        low += field.width
+
+
+def _rdl_access(register: Register, field: Field) -> str:
+    if register is registers.INTERRUPT_STATUS:
+        return "sw = rw; hw = w; onwrite = woclr;" if field.name in ("done", "fault") else "sw = r; hw = w;"
+    if register is registers.MARK:
+        return "sw = r; hw = w; swacc;"
+    return {
+        Access.READ: "sw = r; hw = w;",
+        Access.WRITE: "sw = w; hw = r; singlepulse;",
+        Access.READ_WRITE: "sw = rw; hw = r;",
+        Access.ACTIVE: "sw = rw; hw = rw; swacc;",
+    }[register.access]
+
+
+def _rdl_string(text: str) -> str:
+    return '"' + text.replace("`", "").replace('"', '\\"') + '"'
+
+
+def _bus_ports(config: Config) -> Iterator[tuple[str, int, bool]]:
+    """Each port's name and width, and whether the core drives it."""
+    buses: dict[str, Any] = {"s_axil": axi.lite(registers.ADDRESS_BITS).flip()}
+    if config.dma:
+        buses["m_axi"] = axi.full(config.bus_bits)
+    for bus, signature in buses.items():
+        for name, member in signature.members.items():
+            yield f"{bus}_{name}", member.shape, member.flow == Out
+
+
+def _lines(content: bytes) -> Iterator[tuple[int, int, str]]:
+    """Offset, length and a Verilog number that reads in the order of the bytes."""
+    for offset in range(0, len(content), _LINE_BYTES):
+        line = content[offset : offset + _LINE_BYTES]
+        yield offset, len(line), f"{8 * _LINE_BYTES}'h{line.hex()}"
+
+
+def render(config: Config, name: str, program: BenchProgram) -> dict[str, str]:
+    """The text of each file, by its name. `name` is the top module's."""
+    bases, end = {}, _FIRST_ADDRESS
+    for region in Region:
+        bases[region], end = end, end + program.sizes[region] + -program.sizes[region] % _GAP + _GAP
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "reset_value": lambda register: _reset_value(register, config),
+        "placed_fields": _placed_fields,
+        "rdl_access": _rdl_access,
+        "rdl_string": _rdl_string,
+        "lines": _lines,
+        "word": "32'h{:08x}".format,
+    }
+    values = {
+        "name": name,
+        "version": importlib.metadata.version("systola"),
+        "config": config,
+        "title": describe(config),
+        "settings": hardware(config) | {"dma": str(config.dma).lower()},
+        "verilog": to_verilog(config, name),
+        "registers": registers,
+        "Region": Region,
+        "ports": list(_bus_ports(config)),
+        "program": program,
+        "bases": bases,
+        "end": end,
+    }
+    return {
+        file.format(name): environment.get_template(f"{template}.jinja").render(values)
+        for file, template in TEMPLATES.items()
+    }
