@@ -27,7 +27,7 @@ def _array(name: str, value: ArrayLike, kinds: str, description: str) -> np.ndar
     return array
 
 
-def _floats(name: str, value: ArrayLike) -> np.ndarray:
+def as_floats(name: str, value: ArrayLike) -> np.ndarray:
     with np.errstate(over="ignore", invalid="ignore"):
         return _array(name, value, "iuf", "real numbers").astype(np.float32)
 
@@ -45,12 +45,12 @@ def _fitted(name: str, parameter: np.ndarray, values: np.ndarray, valid: np.ndar
 
 
 def _finite(name: str, value: ArrayLike, values: np.ndarray) -> np.ndarray:
-    parameter = _floats(name, value)
+    parameter = as_floats(name, value)
     return _fitted(name, parameter, values, np.isfinite(parameter), "finite")
 
 
 def _scale(value: ArrayLike, values: np.ndarray) -> np.ndarray:
-    scale = _floats("scale", value)
+    scale = as_floats("scale", value)
     return _fitted("scale", scale, values, np.isfinite(scale) & (scale > 0), "a positive, finite float32")
 
 
@@ -77,7 +77,7 @@ def _step(fraction_bits: ArrayLike, values: np.ndarray) -> np.ndarray:
 
 def normalise(values: ArrayLike, mean: ArrayLike, scale: ArrayLike) -> np.ndarray:
     """(values - mean) * scale, as float32. NaN and infinities go through as in IEEE 754."""
-    reals = _floats("values", values)
+    reals = as_floats("values", values)
     with np.errstate(all="ignore"):
         return np.asarray((reals - _finite("mean", mean, reals)) * _finite("scale", scale, reals))
 
@@ -87,7 +87,7 @@ def to_affine(values: ArrayLike, scale: ArrayLike, zero_point: ArrayLike, dtype:
 
     What is out of range saturates, infinities included. NaN gives the zero point.
     """
-    reals, limits = _floats("values", values), _limits(dtype, _AFFINE)
+    reals, limits = as_floats("values", values), _limits(dtype, _AFFINE)
     zero = _integers("zero_point", zero_point, reals, limits.min, limits.max)
     with np.errstate(all="ignore"):
         steps = np.nan_to_num(np.rint(reals / _scale(scale, reals)))
@@ -108,7 +108,7 @@ def to_fixed_point(values: ArrayLike, fraction_bits: ArrayLike, dtype: DTypeLike
 
     What is out of range saturates, infinities included. NaN gives 0.
     """
-    reals = _floats("values", values)
+    reals = as_floats("values", values)
     return to_affine(reals, _step(fraction_bits, reals), 0, _limits(dtype, _FIXED_POINT).dtype)
 
 
@@ -125,7 +125,7 @@ def to_float16(values: ArrayLike) -> np.ndarray:
     A magnitude below 2**-14 gives a zero, and one above 65504, infinity included, gives 65504, each with
     the value's sign. Every NaN gives the bits 0x7E00.
     """
-    reals = _floats("values", values)
+    reals = as_floats("values", values)
     bits = reals.view(np.uint32).astype(np.int64)
     magnitude = ((bits & 0x7FFFFFFF) >> 13) - ((127 - 15) << 10)
     magnitude = np.where(magnitude < 0x0400, 0, np.minimum(magnitude, 0x7BFF))

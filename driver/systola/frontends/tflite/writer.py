@@ -64,6 +64,10 @@ def _reduction(operator: Any, *_: object) -> _Options:
     return {"KeepDims": operator.keep_dims}
 
 
+def _resize(operator: Any, *_: object) -> _Options:
+    return {"AlignCorners": operator.align_corners, "HalfPixelCenters": operator.half_pixel_centers}
+
+
 _OPTIONS: dict[type[ops.Operator], Callable[[Any, Tensor, Tensor], _Options]] = {
     ops.Add: _activation,
     ops.AveragePool2D: _pool,
@@ -79,21 +83,31 @@ _OPTIONS: dict[type[ops.Operator], Callable[[Any, Tensor, Tensor], _Options]] = 
     ops.Mean: _reduction,
     ops.Mul: _activation,
     ops.ReduceMax: _reduction,
-    ops.ResizeNearestNeighbor: lambda op, *_: {
-        "AlignCorners": op.align_corners,
-        "HalfPixelCenters": op.half_pixel_centers,
-    },
+    ops.ResizeNearestNeighbor: _resize,
     ops.Split: lambda op, *_: {"NumSplits": len(op.sizes)},
     ops.Sub: _activation,
     ops.TransposeConv: _transpose_conv,
+    ops.ArgMax: lambda _, __, output: {"OutputType": getattr(tflite.TensorType, output.dtype.name.upper())},
+    ops.Div: _activation,
+    ops.Gather: lambda op, *_: {"Axis": op.axis, "BatchDims": op.batch_axes},
+    ops.Pack: lambda op, _, output: {"Axis": op.axis, "ValuesCount": output.shape[op.axis]},
+    ops.ResizeBilinear: _resize,
+    ops.Unpack: lambda op, source, _: {"Axis": op.axis, "Num": source.shape[op.axis]},
     **dict.fromkeys(
         (
+            ops.BatchToSpace,
+            ops.Cast,
             ops.Dequantize,
+            ops.FloorDiv,
+            ops.GatherNd,
             ops.HardSwish,
             ops.Logistic,
             ops.Pad,
             ops.Quantize,
+            ops.Relu,
             ops.Slice,
+            ops.SpaceToBatch,
+            ops.Sqrt,
             ops.Tanh,
             ops.Transpose,
         ),
@@ -103,6 +117,16 @@ _OPTIONS: dict[type[ops.Operator], Callable[[Any, Tensor, Tensor], _Options]] = 
 
 _KINDS: dict[type[ops.Operator], str] = {ops.Pad: "PADV2", ops.Slice: "STRIDED_SLICE", ops.Split: "SPLIT_V"}
 """Where the file's name for an operator is not its NAME."""
+
+
+def _kind(operator: ops.Operator) -> str:
+    if isinstance(operator, ops.Relu):
+        return operator.activation.name
+    return _KINDS.get(type(operator), operator.NAME)
+
+
+def _block_operands(operator: Any, inputs: Sequence[Tensor], _: Tensor) -> list[Any]:
+    return [*inputs, operator.block, list(zip(operator.before, operator.after, strict=True))]
 
 
 def _slice_operands(operator: Any, inputs: Sequence[Tensor], _: Tensor) -> list[Any]:
@@ -117,11 +141,15 @@ def _pad_operands(operator: Any, inputs: Sequence[Tensor], output: Tensor) -> li
 
 
 _OPERANDS: dict[type[ops.Operator], Callable[[Any, Sequence[Tensor], Tensor], list[Any]]] = {
+    ops.ArgMax: lambda op, inputs, _: [*inputs, op.axis],
+    ops.BatchToSpace: _block_operands,
     ops.Mean: lambda op, inputs, _: [*inputs, op.axes],
     ops.Pad: _pad_operands,
     ops.ReduceMax: lambda op, inputs, _: [*inputs, op.axes],
+    ops.ResizeBilinear: lambda op, inputs, _: [*inputs, op.size],
     ops.ResizeNearestNeighbor: lambda op, inputs, _: [*inputs, op.size],
     ops.Slice: _slice_operands,
+    ops.SpaceToBatch: _block_operands,
     ops.Split: lambda op, inputs, _: [*inputs, op.sizes, op.axis],
     ops.Transpose: lambda op, inputs, _: [*inputs, op.permutation],
     ops.TransposeConv: lambda _, inputs, output: [output.shape, inputs[1], inputs[0], *inputs[2:]],
@@ -152,19 +180,25 @@ def to_file(graph: Graph) -> ModelFile:
         tensors.append(file_tensor(operand))
         return len(tensors) - 1
 
-    def file_operator(node: Node) -> FileOperator:
+    def file_operators(node: Node) -> list[FileOperator]:
         operator, inputs, output = node.operator, graph.inputs_of(node), graph.outputs_of(node)[0]
-        kind, describe = _KINDS.get(type(operator), operator.NAME), _OPTIONS.get(type(operator))
+        kind, describe = _kind(operator), _OPTIONS.get(type(operator))
         with place(node.name):
-            require(describe, f"writing {kind} to a .tflite file is not supported")
+            require(describe and kind in CONVERTERS, f"writing {kind} to a .tflite file is not supported")
             assert describe is not None
             options = describe(operator, inputs[0], output)
         arrange = _OPERANDS.get(type(operator))
         operands = tuple(map(position, arrange(operator, inputs, output) if arrange else inputs))
         table = CONVERTERS[kind].table if options else "NONE"
-        return FileOperator(kind, operands, indices(node.outputs), table, options)
+        written = FileOperator(kind, operands, indices(node.outputs), table, options)
+        if not isinstance(operator, ops.Slice) or operator.count == output.shape:
+            return [written]
+        # A slice in a graph may reshape as well.
+        sliced = (position(replace(output, name="", shape=operator.count)),)
+        reshape = FileOperator("RESHAPE", (*sliced, position(output.shape)), written.outputs)
+        return [replace(written, outputs=sliced), reshape]
 
-    operators = tuple(map(file_operator, graph.nodes))
+    operators = tuple(operator for node in graph.nodes for operator in file_operators(node))
     return ModelFile(
         tuple(tensors),
         operators,

@@ -1,0 +1,54 @@
+"""How far the quantized model strays from the float one."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass
+class Deviation:
+    """Gathers the errors of one tensor over any number of samples."""
+
+    count: int = 0
+    signal: float = 0
+    noise: float = 0
+    largest: float = 0
+
+    def add(self, exact: np.ndarray, approximate: np.ndarray) -> None:
+        errors = np.subtract(approximate, exact, dtype=np.float64)
+        self.count += errors.size
+        self.signal += float(np.square(exact, dtype=np.float64).sum())
+        self.noise += float(np.square(errors).sum())
+        self.largest = float(np.abs(errors).max(initial=self.largest))
+
+    def to_dict(self) -> dict[str, float | None]:
+        """A figure that is not finite, such as the ratio for a tensor without error, is None."""
+        with np.errstate(all="ignore"):
+            figures = {
+                "snr_db": 10 * np.log10(np.divide(self.signal, self.noise)),
+                "rms": np.sqrt(np.divide(self.noise, self.count)),
+                "max": self.largest,
+            }
+        return {name: float(value) if math.isfinite(value) else None for name, value in figures.items()}
+
+
+@dataclass(frozen=True)
+class Layer:
+    """One output of an operator of the float model. It has no scale if it was not quantized."""
+
+    name: str
+    op: str
+    tensor: str
+    scale: float | None
+    zero_point: int | None
+    weights: Deviation | None
+    output: Deviation = field(default_factory=Deviation)
+    """Includes what earlier layers added."""
+
+    def to_dict(self) -> dict[str, object]:
+        described = {key: getattr(self, key) for key in ("name", "op", "tensor", "scale", "zero_point")}
+        return described | {
+            "weight_error": self.weights and self.weights.to_dict(),
+            "output_error": self.output.to_dict(),
+        }

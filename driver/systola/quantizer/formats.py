@@ -1,0 +1,164 @@
+"""Chooses the scale and zero point of every tensor, whatever kind of file the model is in."""
+
+import enum
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from systola.errors import InputError
+from systola.quant.conversions import to_affine
+from systola.quant.modes import HIGHEST_CODE, Mode, fit_range, lowest_code
+from systola.quant.weights import fit_weights
+from systola.quantizer.deviation import Deviation
+
+Range = tuple[float, float]
+
+_LARGEST_BIAS = 2**30
+"""Leaves half of an int32 accumulator to the products."""
+_LEAST_MULTIPLIER = 2.0**-20
+"""From accumulator to output code. Finer weights than that change no output, and only swell the bias."""
+
+
+def code_type(mode: Mode) -> np.dtype:
+    """The frameworks' kernels for weights with a zero point take uint8."""
+    return np.dtype(np.uint8 if Mode.ASYMMETRIC in mode else np.int8)
+
+
+def stored(codes: np.ndarray | int, mode: Mode) -> np.ndarray:
+    """int8 codes or zero points, as the mode's type holds them."""
+    dtype = code_type(mode)
+    return np.asarray(np.add(codes, 128 + np.iinfo(dtype).min, dtype=np.int32), dtype)
+
+
+@dataclass(frozen=True)
+class Format:
+    """real = (code - zero_point) * scale, for int8 codes."""
+
+    scale: float
+    zero_point: int
+
+    @staticmethod
+    def spanning(span: Range, mode: Mode) -> "Format":
+        scale, zero_point = fit_range(*span, mode)
+        return Format(scale.item(), zero_point.item())
+
+    @property
+    def span(self) -> Range:
+        return (-128 - self.zero_point) * self.scale, (HIGHEST_CODE - self.zero_point) * self.scale
+
+    def encode(self, values: np.ndarray, mode: Mode) -> np.ndarray:
+        codes = to_affine(values, self.scale, self.zero_point, np.int8)
+        return stored(np.maximum(codes, lowest_code(mode)), mode)
+
+
+PROBABILITIES = Format(1 / 256, -128)
+
+
+class Role(enum.Enum):
+    WEIGHTED = enum.auto()
+    """Has constant weights after its first input."""
+    RESCALES = enum.auto()
+    """Its output may have any format."""
+    CLAMPS = enum.auto()
+    """As RESCALES, and it loses nothing if its input saturates where its output does."""
+    MOVES = enum.auto()
+    """Its inputs and outputs must all have one format."""
+    FLOAT = enum.auto()
+    """Is not quantized."""
+
+
+@dataclass(frozen=True)
+class Step:
+    """An operator, with those of its float tensors that are neither weights nor attributes."""
+
+    role: Role
+    inputs: Sequence[str]
+    outputs: Sequence[str]
+    demands: Format | None = None
+    """Of its output."""
+
+
+def measure_ranges(runs: Iterable[Mapping[str, np.ndarray]]) -> dict[str, Range]:
+    """The extremes of each float tensor. A run has its tensors in the order in which they are computed."""
+    ranges: dict[str, Range] = {}
+    for number, tensors in enumerate(runs):
+        for name, values in tensors.items():
+            if values.dtype != np.float32:
+                continue
+            if not (finite := np.isfinite(values)).all():
+                raise InputError(
+                    f"with calibration sample {number}, tensor {name!r} holds {values[~finite][0]}, which no "
+                    "code stands for; check the sample, how it is normalised, and the model's constants"
+                )
+            ranges[name] = _hull([ranges.get(name, (0, 0)), (values.min(initial=0), values.max(initial=0))])
+    return ranges
+
+
+def _hull(spans: Iterable[Range]) -> Range:
+    lows, highs = zip(*spans, strict=True)
+    return float(min(lows)), float(max(highs))
+
+
+def choose_formats(
+    steps: Sequence[Step], outputs: Collection[str], ranges: Mapping[str, Range], mode: Mode
+) -> dict[str, Format]:
+    """A format for each tensor of `ranges`.
+
+    Tensors that a step moves share one, which spans them all. A demanded format cannot be widened, so an
+    input of such a step may be left with another format than its output, and must then be converted.
+    """
+    demanded = {name: step.demands for step in steps if step.demands for name in step.outputs}
+    groups = {name: frozenset([name]) for name in ranges}
+    for step in steps:
+        if step.role is not Role.MOVES:
+            continue
+        shared = {demanded.get(name) for name in step.inputs}
+        if len(shared) == 1 and (only := shared.pop()):
+            low, high = _hull(ranges[name] for name in step.outputs)
+            if only.span[0] <= low and high <= only.span[1] + only.scale:
+                demanded |= dict.fromkeys(step.outputs, only)
+                continue
+        free = [name for name in (*step.inputs, *step.outputs) if name not in demanded]
+        group = frozenset().union(*(groups[name] for name in free))
+        groups |= dict.fromkeys(group, group)
+    fitted = {
+        group: Format.spanning(_hull(map(ranges.__getitem__, group)), mode) for group in {*groups.values()}
+    }
+    formats = {name: demanded.get(name) or fitted[group] for name, group in groups.items()}
+    readers = Counter([*outputs, *(name for step in steps for name in step.inputs)])
+    for step in reversed(steps):
+        if step.role is Role.CLAMPS:
+            (source,), (output,) = step.inputs, step.outputs
+            if readers[source] == len(groups[source]) == 1 and source not in demanded:
+                formats[source] = formats[output]
+    return formats
+
+
+@dataclass(frozen=True, eq=False)
+class Weights:
+    """Codes and zero points are of the mode's type. Output channels lie along the first axis."""
+
+    codes: np.ndarray
+    scales: np.ndarray
+    zero_points: np.ndarray
+    bias: np.ndarray
+    bias_scales: np.ndarray
+    deviation: Deviation
+
+
+def quantize_layer(
+    weights: np.ndarray, bias: np.ndarray | None, source: Format, output: Format, mode: Mode
+) -> Weights:
+    """`weights` has the output channels first, then the reduction in its order."""
+    offsets = np.zeros(len(weights)) if bias is None else bias.astype(np.float64)
+    if not (finite := np.isfinite(offsets)).all():
+        raise InputError(f"a bias is {offsets[~finite][0]}, which no code stands for")
+    least = np.maximum(np.abs(offsets) / _LARGEST_BIAS, _LEAST_MULTIPLIER * output.scale) / source.scale
+    codes, scales, zero_points = fit_weights(weights, mode, 0, least)
+    bias_scales = scales * np.float32(source.scale)
+    deviation = Deviation()
+    deviation.add(weights.T, (codes.T - zero_points) * scales)
+    sums = np.rint(offsets / bias_scales).astype(np.int32)
+    return Weights(stored(codes, mode), scales, stored(zero_points, mode), sums, bias_scales, deviation)

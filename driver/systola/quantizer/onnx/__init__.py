@@ -1,0 +1,1 @@
+"""Quantizes a float .onnx file into the QDQ form. Needs the `onnx` extra."""

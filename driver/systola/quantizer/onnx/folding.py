@@ -1,0 +1,116 @@
+"""Rewrites of a float model that leave fewer tensors to round, and more layers for the NPU."""
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from systola.quantizer.onnx.draft import Draft, attributes, kind, rewired
+
+
+def fold(model: onnx.ModelProto) -> onnx.ModelProto:
+    """`model` has its shapes inferred. Every Gemm with constant weights comes out as x @ W.T + b."""
+    draft = Draft(model)
+    for node in model.graph.node:
+        rewrite = _REWRITES.get(kind(node))
+        if not (rewrite and draft.is_float(node.input[0]) and rewrite(draft, node)):
+            draft.nodes.append(node)
+    return draft.model()
+
+
+def _constants(draft: Draft, node: onnx.NodeProto) -> list[np.ndarray]:
+    """All inputs after the first, or none if one of them is computed."""
+    names = [name for name in node.input[1:] if name]
+    return (
+        [draft.constants[n].astype(np.float64) for n in names] if {*names} <= draft.constants.keys() else []
+    )
+
+
+def _weighted(draft: Draft, node: onnx.NodeProto, weights: np.ndarray, bias: np.ndarray) -> list[str]:
+    """The node's inputs, with other weights."""
+    return [
+        node.input[0],
+        draft.constant(f"{node.output[0]}_weights", weights.astype(np.float32)),
+        draft.constant(f"{node.output[0]}_bias", bias.astype(np.float32)),
+    ]
+
+
+def _dense(draft: Draft, node: onnx.NodeProto) -> bool:
+    options, constants = attributes(node), _constants(draft, node)
+    if not constants or options.get("transA") or (kind(node) == "MatMul" and draft.rank(node.input[0]) != 2):
+        return False
+    weights, bias = constants[0], sum(constants[1:], np.zeros((1, 1))) * options.get("beta", 1)
+    if weights.ndim != 2 or len(bias) > 1:
+        return False
+    weights = (weights if options.get("transB") else weights.T) * options.get("alpha", 1)
+    inputs = _weighted(draft, node, weights, np.broadcast_to(bias[0], len(weights)))
+    draft.nodes.append(helper.make_node("Gemm", inputs, node.output, node.name, transB=1))
+    return True
+
+
+def channel_axis(node: onnx.NodeProto) -> int | None:
+    """The axis of the weights that holds the output channels, for a layer that has a bias for each."""
+    options = attributes(node)
+    if kind(node) == "Conv" or (kind(node) == "Gemm" and options == {"transB": 1}):
+        return 0
+    return 1 if kind(node) == "ConvTranspose" and options.get("group", 1) == 1 else None
+
+
+def _batch_norm(draft: Draft, node: onnx.NodeProto) -> bool:
+    """Joins the layer before it, or else becomes a layer of its own with a weight for each channel."""
+    source, constants, options = node.input[0], _constants(draft, node), attributes(node)
+    if len(constants) != 4 or options.get("training_mode") or any(node.output[1:]):
+        return False
+    gain, offset, mean, variance = constants
+    with np.errstate(all="ignore"):
+        gain = gain / np.sqrt(variance + options.get("epsilon", 1e-5))
+        offset = offset - mean * gain
+    for index, producer in enumerate(draft.nodes):
+        if source not in producer.output or draft.readers[source] > 1:
+            continue
+        if (axis := channel_axis(producer)) is not None and (own := _constants(draft, producer)):
+            weights = np.moveaxis(np.moveaxis(own[0], axis, -1) * gain, -1, axis)
+            inputs = _weighted(draft, producer, weights, sum(own[1:]) * gain + offset)
+            draft.nodes[index] = rewired(producer, inputs, node.output[:1])
+            return True
+    if (rank := draft.rank(source)) > 2:
+        inputs = _weighted(draft, node, gain.reshape(-1, *[1] * (rank - 1)), offset)
+        layer = {"group": len(gain), "kernel_shape": [1] * (rank - 2)}
+        draft.nodes.append(helper.make_node("Conv", inputs, node.output[:1], node.name, **layer))
+    elif rank == 2:
+        _, gains, offsets = _weighted(draft, node, gain, offset)
+        scaled = draft.add("Mul", [source, gains], draft.names.fresh(f"{source}_scaled"))
+        draft.nodes.append(helper.make_node("Add", [scaled, offsets], node.output[:1], node.name))
+    return rank >= 2
+
+
+def _spatial_mean(draft: Draft, node: onnx.NodeProto) -> bool:
+    """ONNX Runtime has an integer kernel for GlobalAveragePool, but none for ReduceMean."""
+    options, rank = attributes(node), draft.rank(node.input[0])
+    axes = np.ravel(_constants(draft, node) or options.get("axes", ()))
+    if rank < 3 or sorted(axes % rank) != list(range(2, rank)):
+        return False
+    keeps_axes, output = options.get("keepdims", 1), node.output[0]
+    pooled = output if keeps_axes else draft.names.fresh(f"{output}_pooled")
+    draft.nodes.append(helper.make_node("GlobalAveragePool", node.input[:1], [pooled], node.name))
+    if not keeps_axes:
+        draft.add("Flatten", [pooled], output)
+    return True
+
+
+def _division(draft: Draft, node: onnx.NodeProto) -> bool:
+    """By a constant, as a product."""
+    constants = _constants(draft, node)
+    if not constants or not constants[0].all():
+        return False
+    factor = draft.constant(f"{node.input[1]}_inverse", np.asarray(1 / constants[0], np.float32))
+    draft.nodes.append(helper.make_node("Mul", [node.input[0], factor], node.output, node.name))
+    return True
+
+
+_REWRITES = {
+    "BatchNormalization": _batch_norm,
+    "Div": _division,
+    "Gemm": _dense,
+    "MatMul": _dense,
+    "ReduceMean": _spatial_mean,
+}
