@@ -1,0 +1,1 @@
+"""Area and clock on an FPGA, with open tools."""

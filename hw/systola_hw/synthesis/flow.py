@@ -1,0 +1,109 @@
+"""From Verilog to area, and on to a routed clock."""
+
+import json
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from systola.errors import InputError, ToolError
+from systola_hw.synthesis import tools
+from systola_hw.synthesis.parts import RESOURCES, Part
+from systola_hw.synthesis.wrapper import WRAPPER
+
+Progress = Callable[[str], None]
+
+AIM_MHZ = 100
+"""What placement strives for. The clock that it reaches is reported, whether higher or lower."""
+
+_PLACED_CELLS = {"luts": "TRELLIS_COMB", "flip_flops": "TRELLIS_FF", "dsps": "MULT18X18D", "brams": "DP16KD"}
+_YOSYS_STEP = re.compile(r"\d+\.\d+\. Executing (\w+) ")
+_NEXTPNR_STEPS = {
+    r"Info: Packing IOs": "packing",
+    r"Info: +at iteration #(\d+), type": r"placing, round \1",
+    r"Info: +at iteration #(\d+): temp": r"refining the placement, round \1",
+    r"Info: +\d+ \|[ \d]+\|[ \d]+\| +(\d+)\|": r"routing, \1 arcs to go",
+}
+
+
+@dataclass(frozen=True)
+class Synthesised:
+    area: Mapping[str, float]
+    """Of the design alone, without its wrapper."""
+    tool: str
+
+
+@dataclass(frozen=True)
+class Routed:
+    fmax_mhz: float
+    placed: Mapping[str, int]
+    """With the wrapper, and the LUTs that nextpnr adds to start and end carry chains."""
+    critical_path: tuple[str, str]
+    tool: str
+
+
+def synthesise(folder: Path, top: str, part: Part, progress: Progress) -> Synthesised:
+    """Takes TOP.v and wrapper.v in `folder`, and leaves netlist.json and yosys.log there."""
+    script = [
+        f"read_verilog {top}.v {WRAPPER}.v",
+        f"{part.family.synthesis} -top {WRAPPER}",
+        "tee -q -o area.json stat -json",
+        "write_json netlist.json",
+    ]
+
+    def on_line(line: str) -> None:
+        if step := _YOSYS_STEP.match(line):
+            progress(f"Yosys: {step[1].lower()}")
+
+    tools.run([tools.find("yosys"), "-p", "; ".join(script)], folder, "yosys.log", on_line)
+    statistics = json.loads((folder / "area.json").read_bytes())
+    area = dict.fromkeys(RESOURCES, 0.0)
+    for cell, count in statistics["modules"][f"\\{top}"]["num_cells_by_type"].items():
+        if cell in part.family.cells:
+            resource, share = part.family.cells[cell]
+            area[resource] += count * share
+        elif cell not in (*part.family.free, "$scopeinfo"):
+            raise ToolError(f"Yosys left {count} cells of the kind {cell}, whose area is not known")
+    whole = {name: int(amount) if amount.is_integer() else amount for name, amount in area.items()}
+    return Synthesised(whole, statistics["creator"].partition(" (")[0])
+
+
+def excess(area: Mapping[str, float], part: Part) -> list[str]:
+    """What the part has too little of."""
+    return [
+        f"{area[name]:,} {RESOURCES[name]} of {most:,}"
+        for name, most in (part.capacity or {}).items()
+        if area[name] > most
+    ]
+
+
+def route(folder: Path, area: Mapping[str, float], part: Part, seed: int, progress: Progress) -> Routed:
+    """Places and routes what `synthesise` left in `folder`, and checks that all of it is still there."""
+    if too_many := excess(area, part):
+        raise InputError(f"{part.title} is too small: this config needs {', and '.join(too_many)}")
+
+    def on_line(line: str) -> None:
+        for pattern, text in _NEXTPNR_STEPS.items():
+            if step := re.match(pattern, line):
+                progress(f"nextpnr: {step.expand(text)}")
+
+    program, banner = tools.find("nextpnr-ecp5"), list[str]()
+    tools.run([program, "--version"], folder, "nextpnr.log", banner.append)
+    arguments = ["--json", "netlist.json", "--report", "timing.json", "--seed", str(seed)]
+    arguments += ["--freq", str(AIM_MHZ), "--timing-allow-fail"]
+    tools.run([program, *part.placement, *arguments], folder, "nextpnr.log", on_line)
+
+    report = json.loads((folder / "timing.json").read_bytes())
+    placed = {name: report["utilization"][cell]["used"] for name, cell in _PLACED_CELLS.items()}
+    for name, count in placed.items():
+        if count < area[name]:
+            raise ToolError(f"nextpnr kept only {count:,} of the core's {area[name]:,} {RESOURCES[name]}")
+    (clock,) = report["fmax"].values()
+    path = next(path["path"] for path in report["critical_paths"] if path["from"] == path["to"])
+    version = re.search(r"Version (?:nextpnr-)?([^)]+)", "".join(banner))
+    return Routed(
+        round(clock["achieved"], 2),
+        placed,
+        (path[0]["to"]["cell"], path[-1]["to"]["cell"]),
+        f"nextpnr {version[1] if version else 'of unknown version'}",
+    )

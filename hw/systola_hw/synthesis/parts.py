@@ -1,0 +1,70 @@
+"""The FPGAs that can be targeted, and how their cells count."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams": "block RAMs"}
+
+
+@dataclass(frozen=True)
+class Family:
+    synthesis: str
+    """The Yosys command."""
+    cells: Mapping[str, tuple[str, float]]
+    """The resource that each kind of cell takes, and how much of it."""
+    free: tuple[str, ...] = ()
+    """Cells that take none: wide multiplexers and carry logic, which sit beside LUTs."""
+
+
+@dataclass(frozen=True)
+class Part:
+    title: str
+    family: Family
+    capacity: Mapping[str, int] | None = None
+    placement: tuple[str, ...] = ()
+    """nextpnr's arguments. Without any, the part cannot be routed."""
+
+
+_ECP5 = Family(
+    "synth_ecp5",
+    {
+        "LUT4": ("luts", 1),
+        "CCU2C": ("luts", 2),
+        "TRELLIS_DPR16X4": ("luts", 6),
+        "TRELLIS_FF": ("flip_flops", 1),
+        "MULT18X18D": ("dsps", 1),
+        "DP16KD": ("brams", 1),
+    },
+    free=("PFUMX", "L6MUX21"),
+)
+_XC7 = Family(
+    "synth_xilinx -family xc7 -flatten",
+    {
+        **{f"LUT{inputs}": ("luts", 1) for inputs in range(1, 7)},
+        **dict.fromkeys(("INV", "SRL16E", "SRLC32E"), ("luts", 1)),
+        **dict.fromkeys(("RAM32X1D", "RAM64X1D"), ("luts", 2)),
+        **dict.fromkeys(("RAM32M", "RAM64M", "RAM128X1D"), ("luts", 4)),
+        **dict.fromkeys(("FDRE", "FDSE", "FDCE", "FDPE"), ("flip_flops", 1)),
+        "DSP48E1": ("dsps", 1),
+        "RAMB36E1": ("brams", 1),
+        "RAMB18E1": ("brams", 0.5),
+    },
+    free=("CARRY4", "MUXF7", "MUXF8"),
+)
+_SLOWEST_GRADE = ("--package", "CABGA381", "--speed", "6")
+
+PARTS = {
+    "ecp5-25f": Part(
+        "LFE5U-25F-6BG381",
+        _ECP5,
+        {"luts": 24_288, "flip_flops": 24_288, "dsps": 28, "brams": 56},
+        ("--25k", *_SLOWEST_GRADE),
+    ),
+    "ecp5-85f": Part(
+        "LFE5U-85F-6BG381",
+        _ECP5,
+        {"luts": 83_640, "flip_flops": 83_640, "dsps": 156, "brams": 208},
+        ("--85k", *_SLOWEST_GRADE),
+    ),
+    "xc7": Part("Xilinx 7 series", _XC7),
+}

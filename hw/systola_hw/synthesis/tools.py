@@ -1,0 +1,43 @@
+"""Finds and runs Yosys and nextpnr."""
+
+import os
+import shutil
+import subprocess
+import sysconfig
+from collections import deque
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from systola.errors import MissingToolError, ToolError
+
+INSTALL = 'pip install ".[fpga]"'
+
+
+def find(tool: str) -> str:
+    """A native build if there is one, as it is the faster; otherwise the one from pip."""
+    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+    found = shutil.which(tool, path=path) or shutil.which(f"yowasp-{tool}", path=path)
+    if found is None:
+        raise MissingToolError(f"{tool} was not found; put it on PATH, or in Systola's folder run: {INSTALL}")
+    return found
+
+
+def run(command: Sequence[str], folder: Path, log: str, on_line: Callable[[str], None]) -> None:
+    """The builds from pip see only their working folder, so `command` must name its files relative to it."""
+    last: deque[str] = deque(maxlen=12)
+    with (
+        (folder / log).open("w", encoding="utf-8", buffering=1) as file,
+        subprocess.Popen(
+            command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+        ) as process,
+    ):
+        try:
+            for line in process.stdout or ():
+                file.write(line)
+                last.append(line)
+                on_line(line)
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode != 0:
+        raise ToolError(f"{command[0]} failed:\n{''.join(last).rstrip()}")
