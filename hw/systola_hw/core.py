@@ -106,11 +106,13 @@ class Core(wiring.Component):
             m.d.comb += [engine.regions.eq(control.regions), engine.halt.eq(control.halt)]
         m.d.comb += [
             control.quiet.eq(load.quiet & store.quiet),
-            control.ended.eq(dispatcher.ended),
             control.mark.eq(vector.mark),
             control.moving.eq(
                 matrix.working | vector.working | control.events.beats_read | control.events.beats_written
             ),
+        ]
+        m.d.sync += [
+            control.ended.eq(dispatcher.ended),
             control.fetch_fault.eq(
                 Mux(load.fetch_fault.code == Fault.NONE, dispatcher.fault, load.fetch_fault)
             ),

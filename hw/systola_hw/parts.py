@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from amaranth import Module, Mux, Shape, Signal, Value, signed
+from amaranth import Cat, Module, Mux, Shape, Signal, Value, signed
 from amaranth.lib import data, fifo, stream, wiring
+from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from systola.spec.commands import OPERAND_BITS
@@ -36,6 +37,21 @@ def named(m: Module, name: str, value: Value) -> Signal:
     wire = Signal(value.shape(), name=name)
     m.d.comb += wire.eq(value)
     return wire
+
+
+def block_ram(shape: Any, depth: int) -> Memory:
+    """A RAM whose users never need a word in the cycle in which it is written.
+
+    Saying so spares a bypass behind each output of an ECP5's block RAM, which leaves that case undefined.
+    """
+    return Memory(shape=shape, depth=depth, init=[], attrs={"no_rw_check": 1})
+
+
+def add_at(total: Value, addend: Value, place: int) -> Value:
+    """total + (addend << place), by one adder that spans only the bits that can change."""
+    high = total.shift_right(place) + addend
+    joined = Cat(total[:place], high)
+    return joined.as_signed() if high.shape().signed else joined
 
 
 def moves(port: stream.Interface) -> Value:
@@ -105,6 +121,27 @@ class Queue(wiring.Component):
             queue.r_en.eq(self.o.ready),
             self.level.eq(queue.level),
         ]
+        return m
+
+
+class Buffer(wiring.Component):
+    """A queue of two, at full rate. Its outputs are registers, so it cuts paths in both directions."""
+
+    def __init__(self, shape: Any) -> None:
+        super().__init__({"i": In(stream.Signature(shape)), "o": Out(stream.Signature(shape))})
+
+    def elaborate(self, platform: Any) -> Module:
+        m = Module()
+        first, second = (Signal(self.i.payload.shape(), name=name, reset_less=True) for name in "ab")
+        full = Signal()
+        m.d.comb += [self.i.ready.eq(~full), self.o.payload.eq(first)]
+        with m.If(~full):
+            m.d.sync += second.eq(self.i.payload)
+        with m.If(self.o.ready | ~self.o.valid):
+            m.d.sync += [first.eq(Mux(full, second, self.i.payload)), self.o.valid.eq(full | self.i.valid)]
+            m.d.sync += full.eq(0)
+        with m.Elif(self.i.valid):
+            m.d.sync += full.eq(1)
         return m
 
 

@@ -6,25 +6,29 @@ from functools import reduce
 from operator import or_, xor
 from typing import Any
 
-from amaranth import C, Cat, Module, Mux, Signal, Value
+from amaranth import Array, C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import wiring
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import ceil_log2, exact_log2
 
 from systola.spec.commands import ADDRESS_BITS
-from systola_hw.parts import delayed, named
+from systola_hw.parts import block_ram, delayed, named
 
 
 def read_port(size: int) -> wiring.Signature:
-    """Reads `size` bytes. `data` follows `ActivationRam.LATENCY` cycles after `valid & ready`."""
+    """Reads `size` bytes.
+
+    The port is a pipeline stage that advances on `ready`: a request enters in one such cycle, and leaves for
+    the banks in the next. `data` follows `ActivationRam.LATENCY` cycles after it has left.
+    """
     return wiring.Signature(
         {"valid": Out(1), "ready": In(1), "address": Out(ADDRESS_BITS), "data": In(8 * size)}
     )
 
 
 def write_port(size: int) -> wiring.Signature:
-    """Writes the bytes that `mask` selects, on `valid & ready`."""
+    """Writes the bytes that `mask` selects, as they leave a stage like that of a `read_port`."""
     return wiring.Signature(
         {
             "valid": Out(1),
@@ -41,13 +45,29 @@ def beat_port(size: int) -> wiring.Signature:
     return wiring.Signature({"valid": Out(1), "address": Out(ADDRESS_BITS), "data": Out(8 * size)})
 
 
-def _bytes(count: Value) -> Value:
-    return Cat(C(0, 3), count)
+def staged(m: Module, port: Any, value: Any, *, name: str, reset: bool = False) -> Any:
+    """What `value` was when the request that is now in the port's stage entered it."""
+    register = Signal(value.shape(), name=name, reset_less=not reset)
+    with m.If(port.ready):
+        m.d.sync += register.eq(value)
+    return register
+
+
+def leaves(m: Module, port: Any, flag: Value, *, name: str) -> Value:
+    """Whether a request that entered the port's stage with `flag` leaves it now."""
+    return staged(m, port, flag, name=name, reset=True) & port.ready
+
+
+def _rotate(m: Module, word: Value, turn: Value, direction: int) -> Value:
+    """By `turn` bytes, to the left for a `direction` of 1."""
+    for place, bit in enumerate(turn):
+        word = named(m, "rotated", Mux(bit, word.rotate_left(direction * 8 << place), word))
+    return word
 
 
 @dataclass
 class _Claim:
-    """What one port wants of the even or the odd words."""
+    """What the request in a port's stage wants of the even or the odd words."""
 
     wanted: Value
     bank: Value
@@ -62,7 +82,7 @@ class ActivationRam(wiring.Component):
     all banks, so a port that loses a bank gets it a cycle or two later, wherever the compiler put its data.
     """
 
-    LATENCY = 2
+    LATENCY = 3
 
     def __init__(self, size: int, banks: int, readers: Sequence[int], writers: Sequence[int]) -> None:
         self._word = max(*readers, *writers)
@@ -86,8 +106,14 @@ class ActivationRam(wiring.Component):
             own = []
             for parity, pair in enumerate([named(m, "pair", (word + 1)[1 : len(word)]), word[1:]]):
                 digits = [pair[low : low + bank_bits] for low in range(0, len(pair), bank_bits or len(pair))]
-                wanted = named(m, "wanted", port.valid & (spills | (word[0] == parity)))
-                own.append(_Claim(wanted, named(m, "bank", reduce(xor, digits)), pair[bank_bits:]))
+                wanted = port.valid & (spills | (word[0] == parity))
+                own.append(
+                    _Claim(
+                        staged(m, port, wanted, name="wanted", reset=True),
+                        staged(m, port, reduce(xor, digits), name="bank"),
+                        staged(m, port, pair[bank_bits:], name="row"),
+                    )
+                )
             clashes = [
                 ours.wanted & theirs.wanted & (ours.bank == theirs.bank)
                 for earlier in claims
@@ -102,21 +128,33 @@ class ActivationRam(wiring.Component):
         ports = [[memory.read_port() for memory in half] for half in banks]
         for parity, half in enumerate(ports):
             for index, port in enumerate(half):
-                m.d.comb += port.en.eq(0)
+                m.d.comb += [port.addr.eq(claims[-1][parity].row), port.en.eq(0)]
                 for claim in reversed([own[parity] for own in claims]):
                     with m.If(claim.wanted & (claim.bank == index)):
                         m.d.comb += [port.addr.eq(claim.row), port.en.eq(1)]
+        words = [[delayed(m, port.data, name="word") for port in half] for half in ports]
         for reader, own in zip(self.readers, claims, strict=True):
-            even, odd = words = [Signal(8 * self._word, name=name) for name in ("even", "odd")]
-            for word, half, claim in zip(words, ports, own, strict=True):
-                bank = delayed(m, claim.bank)
-                m.d.comb += word.eq(half[0].data)
-                for index, port in list(enumerate(half))[1:]:
-                    with m.If(bank == index):
-                        m.d.comb += word.eq(port.data)
-            offset = delayed(m, reader.address[: exact_log2(2 * self._word)], name="offset")
-            in_order = Mux(offset[-1], Cat(odd, even), Cat(even, odd))
-            m.d.sync += reader.data.eq(in_order >> _bytes(offset[:-1]))
+            self._gather(m, reader, own, words)
+
+    def _gather(self, m: Module, reader: Any, claims: list[_Claim], words: list[list[Signal]]) -> None:
+        """Takes each byte lane from the word that has it, and rotates the lanes into order."""
+        size = len(reader.data) // 8
+        offset = staged(m, reader, reader.address[: exact_log2(2 * self._word)], name="offset")
+        offset = delayed(m, offset, name="offset")
+        turn, piece = offset[: exact_log2(size)], offset[exact_log2(size) :]
+        even_bank, odd_bank = (delayed(m, claim.bank, name="bank") for claim in claims)
+        lanes = []
+        for lane in range(size):
+            own = named(m, "piece", (piece + (turn > lane))[: len(piece)])
+            source = delayed(m, Cat(own, Mux(own[-1], odd_bank, even_bank)), name="source")
+            choices = [
+                half[bank].word_select(start + lane, 8)
+                for bank in range(self._pairs)
+                for half in words
+                for start in range(0, self._word, size)
+            ]
+            lanes.append(named(m, "lane", Array(choices)[source[: exact_log2(len(choices))]]))
+        m.d.sync += reader.data.eq(_rotate(m, Cat(lanes), delayed(m, turn, name="turn"), -1))
 
     def _write(self, m: Module, banks: list[list[Memory]]) -> None:
         claims = self._claims(m, self.writers)
@@ -124,22 +162,21 @@ class ActivationRam(wiring.Component):
         for writer, own in reversed(list(zip(self.writers, claims, strict=True))):
             # Rotated and repeated, the data has every byte in its lane, in whichever word that lands.
             size = len(writer.mask)
-            turn = _bytes(writer.address[: exact_log2(size)])
-            rotated = named(m, "rotated", (writer.data.replicate(2) << turn)[8 * size : 16 * size])
+            rotated = _rotate(m, writer.data, writer.address[: exact_log2(size)], 1)
+            data = staged(m, writer, rotated, name="data").replicate(self._word // size)
             offset = writer.address[: exact_log2(2 * self._word)]
             mask = named(m, "mask", (writer.mask << offset[:-1])[: 2 * self._word])
             for parity, (half, claim) in enumerate(zip(ports, own, strict=True)):
-                lanes = named(m, "lanes", mask.word_select(offset[-1] ^ parity, self._word))
+                lanes = staged(m, writer, mask.word_select(offset[-1] ^ parity, self._word), name="lanes")
                 for index, port in enumerate(half):
+                    if writer is self.writers[-1]:
+                        m.d.comb += [port.addr.eq(claim.row), port.data.eq(data)]
                     with m.If(writer.ready & claim.wanted & (claim.bank == index)):
-                        m.d.comb += [
-                            port.addr.eq(claim.row),
-                            port.data.eq(rotated.replicate(self._word // size)),
-                            port.en.eq(lanes),
-                        ]
+                        m.d.comb += [port.addr.eq(claim.row), port.data.eq(data), port.en.eq(lanes)]
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
+        # Not `block_ram`: some bytes of a word may be read while others are written.
         banks = [
             [Memory(shape=8 * self._word, depth=self._depth, init=[]) for _ in range(self._pairs)]
             for _ in ("even", "odd")
@@ -154,7 +191,7 @@ class ActivationRam(wiring.Component):
 class ConstantRam(wiring.Component):
     """Written in bus beats and read in rows of another width."""
 
-    LATENCY = 1
+    LATENCY = 2
 
     def __init__(self, size: int, beat_bytes: int, row_bytes: int) -> None:
         self._size, self._beat_bytes, self._row_bytes = size, beat_bytes, row_bytes
@@ -169,7 +206,7 @@ class ConstantRam(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         word = max(self._beat_bytes, self._row_bytes)
-        m.submodules.memory = memory = Memory(shape=8 * word, depth=self._size // word, init=[])
+        m.submodules.memory = memory = block_ram(8 * word, self._size // word)
         write, read = memory.write_port(granularity=8 * self._beat_bytes), memory.read_port()
         beat = self.write.address[exact_log2(self._beat_bytes) : exact_log2(word)]
         row_bits = exact_log2(word // self._row_bytes)
@@ -178,6 +215,7 @@ class ConstantRam(wiring.Component):
             write.data.eq(self.write.data.replicate(word // self._beat_bytes)),
             write.en.eq(self.write.valid << beat),
             read.addr.eq(self.row[row_bits:]),
-            self.data.eq(read.data.word_select(delayed(m, self.row[:row_bits]), len(self.data))),
         ]
+        row = read.data.word_select(delayed(m, self.row[:row_bits]), len(self.data))
+        m.d.comb += self.data.eq(delayed(m, row, name="row"))
         return m

@@ -37,6 +37,7 @@ def through_the_lane(values, scales, rounding, value_bits, result_bits):
     async def bench(context):
         context.set(lane.rounding, rule)
         context.set(lane.clamp, {"low": -bound, "high": bound})
+        await context.tick()
         for value, scale in zip(values.tolist(), constants, strict=True):
             context.set(lane.value, value)
             context.set(lane.scale.as_value(), scale.pack())

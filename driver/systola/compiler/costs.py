@@ -5,20 +5,20 @@ from systola.spec.config import Config
 
 HANDOVER = 3
 """From the end of a command to the start of one that waits for it."""
-VECTOR_LATENCY = 21
+VECTOR_LATENCY = 26
 BURST_SETUP = 3
 """The splitter's time for each burst."""
-TRANSFER_LATENCY = 8
+TRANSFER_LATENCY = 9
 """Beyond the memory's own."""
 
 
 def matrix_latency(config: Config) -> int:
-    return config.rows + 7
+    return config.rows + 9
 
 
 def softmax_cycles(length: int) -> int:
     """For one row: three passes, and the reciprocal."""
-    return 3 * length + 95
+    return 3 * length + 105
 
 
 def transfer_cycles(rows: float, length: float, config: Config) -> float:

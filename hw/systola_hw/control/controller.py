@@ -8,11 +8,12 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from systola.spec import commands, registers
 from systola.spec.commands import Region
-from systola.spec.config import MARK_QUEUE_DEPTH, MARK_WORDS, Config, hardware
+from systola.spec.config import MARK_QUEUE_DEPTH, Config, hardware
 from systola.spec.registers import Fault, Source
 from systola_hw import axi
+from systola_hw.control.marks import Marks
 from systola_hw.control.register_file import RegisterFile
-from systola_hw.parts import Queue, delayed, named
+from systola_hw.parts import delayed
 from systola_hw.transfer.ports import FAULT, REGIONS
 from systola_hw.transfer.window import host_port
 
@@ -89,19 +90,15 @@ class Controller(wiring.Component):
             with m.Elif(running & event):
                 m.d.sync += counter.eq(counter + 1)
 
-        marks = Queue(data.ArrayLayout(32, MARK_WORDS), MARK_QUEUE_DEPTH)
-        word = Signal(range(MARK_WORDS))
-        m.submodules.marks = ResetInserter(start)(marks)
-        taken = named(m, "taken", file[registers.MARK].read & marks.o.valid)
+        m.submodules.marks = marks = ResetInserter(start)(Marks())
         m.d.comb += [
-            marks.i.valid.eq(self.core.mark),
-            marks.i.payload.eq(Cat(file[register].value for register in counters)),
-            marks.o.ready.eq(taken & (word == MARK_WORDS - 1)),
-            file[registers.MARK].value.eq(Mux(marks.o.valid, marks.o.payload[word], 0)),
-            file[registers.MARK_COUNT].value.eq(marks.level),
+            marks.mark.eq(self.core.mark),
+            marks.counters.eq(Cat(file[register].value for register in counters)),
+            marks.read.eq(file[registers.MARK].read),
+            file[registers.MARK].value.eq(marks.word),
+            file[registers.MARK_COUNT].value.eq(marks.count),
         ]
-        m.d.sync += word.eq(Mux(start | marks.o.ready, 0, word + taken))
-        return marks.level >= MARK_QUEUE_DEPTH // 2
+        return marks.count >= MARK_QUEUE_DEPTH // 2
 
     def _own_fault(self, m: Module, file: RegisterFile, running: Signal) -> data.View:
         code = Signal(FAULT["code"].shape)
@@ -109,9 +106,10 @@ class Controller(wiring.Component):
         control, limit = file[registers.CONTROL], file[registers.WATCHDOG].value.value
         moving = delayed(m, self.core.moving | self.window.pending, name="moving")
         m.d.sync += idle.eq(Mux(moving | ~running, 0, idle + 1))
+        ran_out = delayed(m, running & (limit != 0) & (idle == limit), name="ran_out")
         with m.If(control.write & control.written.abort):
             m.d.comb += code.eq(Fault.ABORTED)
-        with m.Elif((limit != 0) & (idle == limit)):
+        with m.Elif(ran_out):
             m.d.comb += code.eq(Fault.WATCHDOG)
         return data.View(FAULT, Cat(code, C(0, FAULT.size - len(code))))
 

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from systola.spec.commands import BODIES, END, TICKET_BITS, WORD_BITS, WORDS, Engine, Header, opcode
 from systola.spec.config import ENGINE_QUEUE_WORDS
 from systola.spec.registers import Fault
-from systola_hw.parts import Queue, layout, moves, named
+from systola_hw.parts import Queue, delayed, layout, moves, named
 from systola_hw.transfer.ports import FAULT
 
 TICKETS = data.ArrayLayout(TICKET_BITS, len(Engine))
@@ -115,7 +115,8 @@ class Dispatcher(wiring.Component):
                 m.d.comb += self.fault.code.eq(Mux(words.valid, Fault.ILLEGAL_COMMAND, Fault.NONE))
         m.d.sync += [
             held_opcode.eq(current),
-            unfinished.eq(unfinished + opens - sum(self.done)),
-            self.fault.command.eq(self.fault.command + opens),
+            unfinished.eq(unfinished + delayed(m, opens, name="opened", reset=True) - sum(self.done)),
         ]
+        with m.If(opens):
+            m.d.sync += self.fault.command.eq(self.fault.command + 1)
         return m

@@ -56,9 +56,8 @@ class RegisterFile(wiring.Component):
         with m.If(bus.bready):
             m.d.sync += bus.bvalid.eq(0)
 
-        selected = Signal.like(word)
         masked = Signal.like(word)
-        m.d.comb += [selected.eq(Cat(strobe.replicate(8) for strobe in strobes)), masked.eq(word & selected)]
+        m.d.comb += masked.eq(word & Cat(strobe.replicate(8) for strobe in strobes))
         m.d.comb += [port.written.eq(masked) for port in self._ports.values()]
         with m.If(has_address & has_word & ~bus.bvalid):
             m.d.sync += [has_address.eq(0), has_word.eq(0), bus.bvalid.eq(1), bus.bresp.eq(axi.OKAY)]
@@ -66,7 +65,10 @@ class RegisterFile(wiring.Component):
                 for register, port in self._ports.items():
                     with m.Case(register.offset >> 2):
                         if register.access is Access.READ_WRITE:
-                            m.d.sync += port.value.eq(port.value.as_value() & ~selected | masked)
+                            for byte, strobe in enumerate(strobes):
+                                with m.If(strobe):
+                                    bits = slice(8 * byte, 8 * byte + 8)
+                                    m.d.sync += port.value.as_value()[bits].eq(word[bits])
                         elif register.access is not Access.READ:
                             m.d.comb += port.write.eq(1)
                 with m.Default():

@@ -4,13 +4,12 @@ from typing import Any
 
 from amaranth import Module, Mux, Signal, signed
 from amaranth.lib import data, wiring
-from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out
 
 from systola.spec.commands import Combine
 from systola.spec.config import Config
 from systola_hw.matrix.array import sum_shape
-from systola_hw.parts import delayed, named
+from systola_hw.parts import block_ram, delayed, named
 
 
 def update_layout(config: Config) -> data.StructLayout:
@@ -18,13 +17,12 @@ def update_layout(config: Config) -> data.StructLayout:
 
 
 def drain_port(config: Config) -> wiring.Signature:
-    """Reads one group of lanes. `data` follows `Accumulators.LATENCY` cycles after `ready`."""
+    """Reads one group of lanes, of a bank that is not being filled. `data` takes `Accumulators.LATENCY`."""
     return wiring.Signature(
         {
             "bank": Out(1),
             "row": Out(range(config.accumulator_rows)),
             "group": Out(range(config.columns // config.lanes)),
-            "ready": In(1),
             "data": In(signed(config.accumulator_bits)).array(config.lanes),
         }
     )
@@ -56,30 +54,30 @@ class Accumulators(wiring.Component):
         taken = [named(m, "taken", self.update.valid & (self.update.bank == bank)) for bank in range(2)]
         rows = [named(m, "row", Mux(updated, self.update.row, drain.row)) for updated in taken]
         drained_bank, drained_group = delayed(m, drain.bank), delayed(m, drain.group)
-        m.d.comb += drain.ready.eq(~Mux(drain.bank, taken[1], taken[0]))
+        compares = delayed(m, reading.combine == Combine.MAXIMUM, name="compares")
 
         for column, total in enumerate(self.sums):
             shape = signed(config.accumulator_bits)
             old = Signal(shape, reset_less=True)
-            new = Signal(shape)
+            # For a maximum the adder compares instead, and a smaller sum is not written.
+            added = named(m, "added", old + Mux(compares, ~total, total))
+            new = named(m, "new", Mux(compares, total, added[: len(old)]))
             outputs = []
             for bank in range(2):
-                memory = Memory(shape=shape, depth=config.accumulator_rows, init=[])
+                memory = block_ram(shape, config.accumulator_rows)
                 m.submodules[f"column{column}_bank{bank}"] = memory
                 read, write = memory.read_port(), memory.write_port()
                 m.d.comb += [
                     read.addr.eq(rows[bank]),
                     write.addr.eq(writing.row),
                     write.data.eq(new),
-                    write.en.eq(writing.valid & (writing.bank == bank)),
+                    write.en.eq(writing.valid & (writing.bank == bank) & (~compares | added[-1])),
                 ]
                 outputs.append(read.data)
 
             stored = Mux(reading.bank, outputs[1], outputs[0])
-            m.d.sync += old.eq(Mux(reading.combine == Combine.REPLACE, 0, stored))
-            added = Mux(writing.combine == Combine.SHIFT_ADD, (old << 8)[: len(old)], old) + total
-            larger = Mux(total > old, total, old)
-            m.d.comb += new.eq(Mux(writing.combine == Combine.MAXIMUM, larger, added[: len(old)]))
+            kept = Mux(reading.combine == Combine.SHIFT_ADD, (stored << 8)[: len(old)], stored)
+            m.d.sync += old.eq(Mux(reading.combine == Combine.REPLACE, 0, kept))
             with m.If(drained_group == column // config.lanes):
                 m.d.sync += drain.data[column % config.lanes].eq(Mux(drained_bank, outputs[1], outputs[0]))
         return m

@@ -18,9 +18,9 @@ def sum_shape(rows: int) -> Shape:
 
 
 class Cell(wiring.Component):
-    """One multiply-accumulate cell. `sum_in` is a cycle behind `activation`, and `sum_out` two."""
+    """One multiply-accumulate cell. `sum_in` is two cycles behind `activation`, and `sum_out` three."""
 
-    LATENCY = 2
+    LATENCY = 3
 
     def __init__(self, sum_in: Shape, sum_out: Shape) -> None:
         super().__init__(
@@ -28,7 +28,7 @@ class Cell(wiring.Component):
                 "activation": In(OPERAND),
                 "next_weight": In(OPERAND),
                 "load": In(1),
-                "clear": In(1),
+                "idle": In(1),
                 "sum_in": In(sum_in),
                 "sum_out": Out(sum_out),
             }
@@ -38,11 +38,10 @@ class Cell(wiring.Component):
         m = Module()
         weight = Signal(OPERAND, reset_less=True)
         product = Signal(signed(PRODUCT_BITS), reset_less=True)
-        with m.If(self.clear):
-            m.d.sync += weight.eq(0)
-        with m.Elif(self.load):
+        with m.If(self.load):
             m.d.sync += weight.eq(self.next_weight)
-        m.d.sync += product.eq(self.activation * weight)
+        # A weight of 0 would not do: in a four-state simulator, a byte never written times 0 is X.
+        m.d.sync += product.eq(Mux(self.idle, 0, delayed(m, self.activation, name="activation") * weight))
         m.d.comb += self.sum_out.eq(delayed(m, self.sum_in + product, name="sum"))
         return m
 
@@ -51,7 +50,7 @@ class SystolicArray(wiring.Component):
     """Weight-stationary cells, whose sums move down the columns one row a cycle. It never stalls.
 
     `first` opens a pass and travels down with that cycle's sums. As it reaches each of the top `used` rows,
-    the row takes what is then on `weights`; the rows below take zeros. So a tile arrives a row a cycle, just
+    the row takes what is then on `weights`; the rows below add nothing. So a tile arrives a row a cycle, just
     ahead of its first use, and tiles follow each other with neither a gap nor a shadow register.
 
     Row r sees `activations[r]`, delayed to meet the sums. With `depthwise`, column c sees `activations[c]`
@@ -60,7 +59,7 @@ class SystolicArray(wiring.Component):
 
     def __init__(self, rows: int, columns: int) -> None:
         self._rows, self._columns = rows, columns
-        self.latency = rows + Cell.LATENCY
+        self.latency = rows - 1 + Cell.LATENCY
         super().__init__(
             {
                 "activations": In(OPERAND).array(max(rows, columns)),
@@ -74,24 +73,24 @@ class SystolicArray(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        activations = [delayed(m, activation, name="activation") for activation in self.activations]
         first, used, depthwise = self.first, self.used, self.depthwise
         sums = [0] * self._columns
         for row in range(self._rows):
-            skewed = delayed(m, activations[row], row, name="skewed")
-            depthwise = delayed(m, depthwise, name="depthwise")
-            clear = Signal()
-            m.d.comb += clear.eq(first & (used <= row))
+            skewed = delayed(m, self.activations[row], row, name="skewed")
+            idle = Signal(init=1)
+            with m.If(first):
+                m.d.sync += idle.eq(used <= row)
             for column in range(self._columns):
                 m.submodules[f"cell_{row}_{column}"] = cell = Cell(sum_shape(row), sum_shape(row + 1))
                 m.d.comb += [
-                    cell.activation.eq(Mux(depthwise, activations[column], skewed)),
+                    cell.activation.eq(Mux(depthwise, self.activations[column], skewed)),
                     cell.next_weight.eq(self.weights[column]),
                     cell.load.eq(first),
-                    cell.clear.eq(clear),
+                    cell.idle.eq(idle),
                     cell.sum_in.eq(sums[column]),
                 ]
                 sums[column] = cell.sum_out
             first, used = delayed(m, first, name="first"), delayed(m, used, name="used")
+            depthwise = delayed(m, depthwise, name="depthwise")
         m.d.comb += [port.eq(total) for port, total in zip(self.sums, sums, strict=True)]
         return m

@@ -52,20 +52,22 @@ class MatrixEngine(wiring.Component):
         ]
 
         # Weight rows run on from a pass's first; the array ignores those past the last that it uses.
-        weight_zero_point = Signal.like(addresses.tag.weight_zero_point)
+        to_data = 1 + ActivationRam.LATENCY
+        early = delayed(m, addresses.tag, to_data - 1 - WeightRam.LATENCY, name="tag", reset=True)
+        weight_zero_point = Signal.like(early.weight_zero_point)
         m.d.sync += weights.row.eq(weights.row + 1)
-        with m.If(addresses.tag.first):
+        with m.If(early.first):
             m.d.sync += [
-                weights.row.eq(addresses.tag.weights),
-                weights.interleaved.eq(addresses.tag.interleaved),
-                weight_zero_point.eq(addresses.tag.weight_zero_point),
+                weights.row.eq(early.weights),
+                weights.interleaved.eq(early.interleaved),
+                weight_zero_point.eq(early.weight_zero_point),
             ]
         weight_zero_point = delayed(m, weight_zero_point, WeightRam.LATENCY)
         for column, weight in enumerate(array.weights):
             m.d.sync += weight.eq(weights.data[column] - weight_zero_point)
 
-        tag = delayed(m, addresses.tag, ActivationRam.LATENCY, name="tag", reset=True)
-        mask = delayed(m, addresses.mask, ActivationRam.LATENCY, name="mask")
+        tag = delayed(m, early, 1 + WeightRam.LATENCY, name="tag", reset=True)
+        mask = delayed(m, addresses.mask, to_data, name="mask")
         for index, activation in enumerate(array.activations):
             m.d.sync += activation.eq(
                 Mux(mask[index], centred(self.read.data.word_select(index, 8), tag.codes), 0)

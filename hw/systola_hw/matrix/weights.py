@@ -4,13 +4,12 @@ from typing import Any
 
 from amaranth import Cat, Module, Mux, Signal, signed
 from amaranth.lib import wiring
-from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out, connect, flipped
 from amaranth.utils import exact_log2
 
 from systola.spec.commands import ADDRESS_BITS, QUAD, WORD_BITS, SparseHeader
 from systola.spec.config import Config, weight_word
-from systola_hw.parts import delayed, layout, named
+from systola_hw.parts import block_ram, delayed, layout, named
 
 
 def weight_port(beat_bytes: int) -> wiring.Signature:
@@ -59,24 +58,21 @@ class Expander(wiring.Component):
         fresh = Signal(init=1)
         masked = Signal(range(WORD_BITS // blocks))
         pending = mask[:blocks]
-        lowest = named(m, "lowest", (pending & -pending)[:blocks])
+        lowest = named(m, "lowest", Cat(pending[block] & ~pending[:block].any() for block in range(blocks)))
 
         m.d.comb += beats.ready.eq(~offered | (take & place.all()))
         m.d.sync += place.eq(place + take)
-        with m.If(offered):
-            m.d.comb += self.word.eq(word)
-            m.d.comb += [
-                d.eq(Mux(lowest[i], incoming, header.fill.replicate(QUAD))) for i, d in enumerate(self.data)
-            ]
-        with m.Else():
+        sources = [
+            named(m, "source", Mux(beats.sparse, incoming, beats.data.word_select(block, WORD_BITS)))
+            for block in range(in_beat)
+        ]
+        for block, written in enumerate(self.data):
+            absent = beats.sparse & ~lowest[block]
+            m.d.comb += written.eq(Mux(absent, header.fill.replicate(QUAD), sources[block % in_beat]))
+        m.d.comb += self.word.eq(Mux(beats.sparse, word, addressed))
+        with m.If(beats.valid & ~beats.sparse):
             beat = beats.address[exact_log2(self._beat_bytes) : exact_log2(QUAD * blocks)]
-            m.d.comb += [
-                self.word.eq(addressed),
-                self.enable.eq(Cat(beats.valid & (beat == block // in_beat) for block in range(blocks))),
-            ]
-            m.d.comb += [
-                d.eq(beats.data.word_select(i % in_beat, WORD_BITS)) for i, d in enumerate(self.data)
-            ]
+            m.d.comb += self.enable.eq(Cat(beat == block // in_beat for block in range(blocks)))
 
         with m.If(offered), m.FSM():
             with m.State("header"):
@@ -111,7 +107,7 @@ class WeightRam(wiring.Component):
     `interleaved` rows are stored column by column, which makes four inputs of one output a block.
     """
 
-    LATENCY = 1
+    LATENCY = 2
 
     def __init__(self, config: Config) -> None:
         self._config = config
@@ -131,15 +127,16 @@ class WeightRam(wiring.Component):
         m.submodules.expander = expander = Expander(config.bus_bits // 8, blocks)
         connect(m, flipped(self.write), expander.beats)
         row_bits = exact_log2(QUAD * blocks // columns)
+        word, enable = delayed(m, expander.word, name="word"), delayed(m, expander.enable, name="enable")
         stored = []
         for block in range(blocks):
-            memory = Memory(shape=WORD_BITS, depth=config.weight_kib * 1024 // (QUAD * blocks), init=[])
+            memory = block_ram(WORD_BITS, config.weight_kib * 1024 // (QUAD * blocks))
             m.submodules[f"block{block}"] = memory
             write, read = memory.write_port(), memory.read_port()
             m.d.comb += [
-                write.addr.eq(expander.word),
-                write.data.eq(expander.data[block]),
-                write.en.eq(expander.enable[block]),
+                write.addr.eq(word),
+                write.data.eq(delayed(m, expander.data[block], name="data")),
+                write.en.eq(enable[block]),
                 read.addr.eq(self.row[row_bits:]),
             ]
             stored += [read.data.word_select(byte, 8) for byte in range(QUAD)]
@@ -151,7 +148,7 @@ class WeightRam(wiring.Component):
                     (row // QUAD * QUAD * columns + row % QUAD, QUAD) if interleaved else (row * columns, 1)
                 )
                 with m.Case(choice):
-                    m.d.comb += [
+                    m.d.sync += [
                         weight.eq(stored[start + column * step]) for column, weight in enumerate(self.data)
                     ]
         return m

@@ -20,7 +20,7 @@ class Splitter(wiring.Component):
     """
 
     def __init__(self, beat_bytes: int) -> None:
-        self._block = BURST_BEATS * beat_bytes
+        self._beat_bytes, self._block = beat_bytes, BURST_BEATS * beat_bytes
         super().__init__(
             {
                 "commands": In(stream.Signature(layout(Transfer))),
@@ -36,10 +36,12 @@ class Splitter(wiring.Component):
         row = Signal(layout(Transfer), reset_less=True)
         region = Signal(REGIONS.elem_shape, reset_less=True)
         moved = Signal.like(row.length)
-        offset = Signal(33, reset_less=True)
+        offset = named(m, "offset", (row.offset + moved)[:32])
+        reach = Signal(33, reset_less=True)
         remaining = Signal.like(row.length, reset_less=True)
         ends_row = Signal(reset_less=True)
         m.d.comb += [piece.burst.region.eq(row.region), piece.ram.eq(row.ram)]
+        m.d.comb += piece.end.eq(last_byte(piece.burst, self._beat_bytes))
         m.d.comb += self.fault.address.eq(piece.burst.address)
 
         with m.FSM():
@@ -53,9 +55,9 @@ class Splitter(wiring.Component):
                     m.next = "locate"
             with m.State("locate"):
                 m.d.sync += [
-                    offset.eq(row.offset + moved),
+                    reach.eq(row.offset + row.length),
                     remaining.eq(row.length - moved),
-                    piece.burst.address.eq(region.base + row.offset + moved),
+                    piece.burst.address.eq(region.base + offset),
                     piece.address.eq(row.address + moved),
                 ]
                 m.next = "measure"
@@ -64,12 +66,13 @@ class Splitter(wiring.Component):
                 fits = named(m, "fits", remaining <= room)
                 m.d.sync += [
                     ends_row.eq(fits),
+                    piece.address.eq(piece.address - piece.burst.address[: exact_log2(self._beat_bytes)]),
                     piece.burst.length.eq(Mux(fits, remaining, room)),
                     piece.last.eq(fits & (row.rows == 1)),
                 ]
                 with m.If((row.length == 0) | (row.rows == 0) | (row.region >= len(self.regions))):
                     m.d.comb += self.fault.code.eq(Fault.ILLEGAL_COMMAND)
-                with m.Elif(offset + remaining > region.size):
+                with m.Elif(reach > region.size):
                     m.d.comb += self.fault.code.eq(Fault.OUTSIDE_REGION)
                 with m.Else():
                     m.next = "offer"
@@ -112,12 +115,12 @@ class BeatWalker(wiring.Component):
         m = Module()
         piece, beat, low = self.pieces.payload, self.beats.payload, exact_log2(self._beat_bytes)
         index = Signal(range(BURST_BEATS))
-        start, end = piece.burst.address[:low], named(m, "end", last_byte(piece.burst, self._beat_bytes))
+        start, end = piece.burst.address[:low], piece.end
         lanes = range(self._beat_bytes)
         m.d.comb += [
             self.beats.valid.eq(self.pieces.valid),
             self.pieces.ready.eq(self.beats.ready & beat.last),
-            beat.address.eq(piece.address - start + (index << low)),
+            beat.address.eq(piece.address + (index << low)),
             beat.last.eq(index == end[low:]),
             beat.mask.eq(
                 Mux(index == 0, Cat(start <= lane for lane in lanes), -1)

@@ -10,8 +10,8 @@ from systola.spec.commands import BURST_BEATS, OUTSTANDING_BURSTS, Ram, Region, 
 from systola.spec.config import FETCH_QUEUE_BEATS
 from systola.spec.registers import Fault
 from systola_hw.matrix.weights import weight_port
-from systola_hw.parts import Queue, layout, moves, named
-from systola_hw.rams import beat_port, write_port
+from systola_hw.parts import Buffer, Queue, delayed, layout, moves, named
+from systola_hw.rams import beat_port, leaves, write_port
 from systola_hw.transfer.bursts import BeatWalker, Splitter, beat_layout
 from systola_hw.transfer.ports import FAULT, REGIONS, piece_layout, read_channels
 
@@ -41,7 +41,10 @@ class Fetcher(wiring.Component):
 
         started = Signal()
         under_way = Signal(range(FETCH_QUEUE_BEATS // BURST_BEATS + 1))
-        room = named(m, "room", queue.level + under_way * BURST_BEATS <= FETCH_QUEUE_BEATS - BURST_BEATS)
+        # It may be a cycle old, as the splitter takes longer than that over each piece.
+        room = delayed(
+            m, queue.level + under_way * BURST_BEATS <= FETCH_QUEUE_BEATS - BURST_BEATS, name="room"
+        )
         m.d.sync += [started.eq(1), under_way.eq(under_way + moves(self.pieces) - self.ends_burst)]
         m.d.comb += [
             splitter.regions.eq(self.regions),
@@ -99,8 +102,10 @@ class LoadEngine(wiring.Component):
         with m.Elif(request.ready):
             m.d.sync += request.valid.eq(0)
 
-    def _deliver(self, m: Module, arrival: data.View, valid: Signal, fetcher: Fetcher) -> Any:
-        """Hands a beat to its RAM or to the fetcher. Returns whether it was taken."""
+    def _deliver(self, m: Module, arrivals: stream.Interface, fetcher: Fetcher) -> None:
+        """Hands each beat to its RAM or to the fetcher. None passes one that waits in the RAM's port."""
+        arrival = arrivals.payload
+        valid = named(m, "valid", arrivals.valid & self.activations.ready)
         ports = (
             (self.activations, [Ram.ACTIVATIONS]),
             (self.weights, [Ram.WEIGHTS, Ram.SPARSE_WEIGHTS]),
@@ -113,17 +118,17 @@ class LoadEngine(wiring.Component):
                 port.address.eq(arrival.beat.address),
                 port.data.eq(arrival.data),
             ]
-        taken = named(m, "taken", self.activations.ready & self.weights.ready)
+        ends = named(m, "ends", moves(arrivals) & ~arrival.fetch & self.weights.last)
+        m.d.sync += self.done.eq(leaves(m, self.activations, ends, name="ends"))
         m.d.comb += [
+            arrivals.ready.eq(self.activations.ready & self.weights.ready),
             self.activations.mask.eq(arrival.beat.mask),
             self.weights.sparse.eq(arrival.ram == Ram.SPARSE_WEIGHTS),
             self.weights.last.eq(arrival.last & arrival.beat.last),
             fetcher.beats.valid.eq(valid & arrival.fetch),
             fetcher.beats.payload.eq(arrival.data),
             fetcher.ends_burst.eq(fetcher.beats.valid & arrival.beat.last),
-            self.done.eq(valid & taken & ~arrival.fetch & self.weights.last),
         ]
-        return taken
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -132,38 +137,37 @@ class LoadEngine(wiring.Component):
         m.submodules.fetcher = fetcher = Fetcher(size)
         m.submodules.pending = pending = Queue(piece_layout(size), OUTSTANDING_BURSTS)
         m.submodules.walker = walker = BeatWalker(size)
-        m.submodules.incoming = incoming = Queue(self.memory.data.payload.shape(), 2)
+        fields = {"beat": beat_layout(size), "data": 8 * size, "ram": 3, "fetch": 1, "last": 1}
+        m.submodules.arrivals = arrivals = Buffer(data.StructLayout(fields))
         connect(m, flipped(self.commands), splitter.commands)
         connect(m, fetcher.commands, flipped(self.fetched))
         connect(m, pending.o, walker.pieces)
-        connect(m, flipped(self.memory.data), incoming.i)
         m.d.comb += [splitter.regions.eq(self.regions), fetcher.regions.eq(self.regions)]
         self._request(m, fetcher.pieces, splitter.pieces, pending)
 
-        piece = pending.o.payload
-        valid = Signal()
-        fields = {"beat": beat_layout(size), "data": 8 * size, "ram": 3, "fetch": 1, "last": 1}
-        arrival = Signal(data.StructLayout(fields), reset_less=True)
+        self._deliver(m, arrivals.o, fetcher)
+
+        incoming, piece, arrival = self.memory.data, pending.o.payload, arrivals.i.payload
+        failed = Signal()
+        fails = named(m, "fails", moves(incoming) & incoming.payload.error)
+        m.d.sync += failed.eq(failed | fails)
         m.d.comb += [
-            incoming.o.ready.eq(self._deliver(m, arrival, valid, fetcher) | self.halt),
-            walker.beats.ready.eq(moves(incoming.o)),
+            incoming.ready.eq(arrivals.i.ready | self.halt),
+            walker.beats.ready.eq(moves(incoming)),
+            arrivals.i.valid.eq(incoming.valid & ~incoming.payload.error & ~failed & ~self.halt),
+            arrival.beat.eq(walker.beats.payload),
+            arrival.data.eq(incoming.payload.data),
+            arrival.ram.eq(piece.ram),
+            arrival.fetch.eq(piece.fetch),
+            arrival.last.eq(piece.last),
         ]
-        with m.If(incoming.o.ready):
-            m.d.sync += [
-                valid.eq(incoming.o.valid & ~incoming.o.payload.error),
-                arrival.beat.eq(walker.beats.payload),
-                arrival.data.eq(incoming.o.payload.data),
-                arrival.ram.eq(piece.ram),
-                arrival.fetch.eq(piece.fetch),
-                arrival.last.eq(piece.last),
-            ]
 
         answered = Signal.like(self.fault.command)
         with m.If(moves(pending.o) & piece.last & ~piece.fetch):
             m.d.sync += answered.eq(answered + 1)
         for fault, source, fetch in ((self.fault, splitter, 0), (self.fetch_fault, fetcher, 1)):
             m.d.comb += fault.eq(source.fault)
-            with m.If(incoming.o.valid & incoming.o.payload.error & (piece.fetch == fetch)):
+            with m.If(fails & (piece.fetch == fetch)):
                 m.d.comb += [
                     fault.code.eq(Fault.BUS_ERROR),
                     fault.command.eq(0 if fetch else answered),

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import C, Cat, Module
+from amaranth import C, Cat, Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 from amaranth.utils import exact_log2
@@ -38,9 +38,8 @@ class AxiMaster(wiring.Component):
             read.data.payload.error.eq(bus.rresp >= axi.SLAVE_ERROR),
             bus.rready.eq(read.data.ready),
             bus.wvalid.eq(write.data.valid),
-            bus.wdata.eq(write.data.payload.data),
-            bus.wstrb.eq(write.data.payload.mask),
-            bus.wlast.eq(write.data.payload.last),
+            # An empty queue shows words that were never written, which a four-state simulator has as X.
+            Cat(bus.wdata, bus.wstrb, bus.wlast).eq(Mux(write.data.valid, write.data.payload, 0)),
             write.data.ready.eq(bus.wready),
             write.response.valid.eq(bus.bvalid),
             write.response.payload.eq(bus.bresp >= axi.SLAVE_ERROR),
@@ -58,6 +57,11 @@ class FeedSwitch(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
+        # Payloads go to both feeds, which takes no logic.
+        for feed in (self.master, self.window):
+            for ours, theirs in ((self.engines.read, feed.read), (self.engines.write, feed.write)):
+                m.d.comb += theirs.request.payload.eq(ours.request.payload)
+            m.d.comb += feed.write.data.payload.eq(self.engines.write.data.payload)
         with m.If(self.mmio):
             connect(m, flipped(self.engines), flipped(self.window))
         with m.Else():

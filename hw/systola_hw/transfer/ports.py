@@ -19,9 +19,19 @@ def burst_layout(beat_bytes: int) -> data.StructLayout:
 
 
 def piece_layout(beat_bytes: int) -> data.StructLayout:
-    """A burst with its place on chip. `last` ends a command; `fetch` goes to the command queue."""
+    """A burst with its place on chip. `last` ends a command; `fetch` goes to the command queue.
+
+    `address` is where byte 0 of the first beat lies on chip, and `end` the last byte's distance from it.
+    """
     return data.StructLayout(
-        {"burst": burst_layout(beat_bytes), "address": ADDRESS_BITS, "ram": 3, "fetch": 1, "last": 1}
+        {
+            "burst": burst_layout(beat_bytes),
+            "address": ADDRESS_BITS,
+            "end": range(BURST_BEATS * beat_bytes),
+            "ram": 3,
+            "fetch": 1,
+            "last": 1,
+        }
     )
 
 

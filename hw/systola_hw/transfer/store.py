@@ -8,9 +8,9 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 
 from systola.spec.commands import OUTSTANDING_BURSTS, Transfer
 from systola.spec.registers import Fault
-from systola_hw.parts import Queue, delayed, layout, moves
-from systola_hw.rams import ActivationRam, read_port
-from systola_hw.transfer.bursts import BeatWalker, Splitter, beat_layout
+from systola_hw.parts import Buffer, Queue, delayed, layout, moves
+from systola_hw.rams import ActivationRam, leaves, read_port, staged
+from systola_hw.transfer.bursts import BeatWalker, Splitter
 from systola_hw.transfer.ports import FAULT, REGIONS, piece_layout, write_channels
 
 OUTGOING_BEATS = 8
@@ -40,17 +40,17 @@ class StoreEngine(wiring.Component):
     def _send(self, m: Module, pieces: stream.Interface) -> None:
         """Reads the beats of `pieces`, as long as there will be room for them."""
         m.submodules.walker = walker = BeatWalker(self._beat_bytes)
-        m.submodules.beats = beats = Queue(beat_layout(self._beat_bytes), 2)
         m.submodules.outgoing = outgoing = Queue(self.memory.data.payload.shape(), OUTGOING_BEATS)
         connect(m, pieces, walker.pieces)
-        connect(m, walker.beats, beats.i)
         connect(m, outgoing.o, flipped(self.memory.data))
-        beat = delayed(m, beats.o.payload, ActivationRam.LATENCY, name="beat")
+        beat = delayed(m, staged(m, self.read, walker.beats.payload, name="beat"), ActivationRam.LATENCY)
+        granted = leaves(m, self.read, self.read.valid, name="granted")
+        room = outgoing.level < OUTGOING_BEATS - 1 - ActivationRam.LATENCY
         m.d.comb += [
-            self.read.valid.eq(beats.o.valid & (outgoing.level < OUTGOING_BEATS - ActivationRam.LATENCY)),
-            self.read.address.eq(beats.o.payload.address),
-            beats.o.ready.eq(moves(self.read)),
-            outgoing.i.valid.eq(delayed(m, beats.o.ready, ActivationRam.LATENCY, name="valid", reset=True)),
+            self.read.valid.eq(walker.beats.valid & room),
+            self.read.address.eq(walker.beats.payload.address),
+            walker.beats.ready.eq(self.read.ready & room),
+            outgoing.i.valid.eq(delayed(m, granted, ActivationRam.LATENCY, name="valid", reset=True)),
             # The unselected bytes may never have been written, and would be X in a four-state simulator.
             outgoing.i.payload.data.eq(self.read.data & Cat(bit.replicate(8) for bit in beat.mask)),
             outgoing.i.payload.mask.eq(beat.mask),
@@ -60,7 +60,7 @@ class StoreEngine(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         m.submodules.splitter = splitter = Splitter(self._beat_bytes)
-        m.submodules.unsent = unsent = Queue(piece_layout(self._beat_bytes), 2)
+        m.submodules.unsent = unsent = Buffer(piece_layout(self._beat_bytes))
         m.submodules.pending = pending = Queue(
             data.StructLayout({"address": 32, "last": 1}), OUTSTANDING_BURSTS
         )
@@ -87,6 +87,7 @@ class StoreEngine(wiring.Component):
             m.d.sync += request.valid.eq(0)
 
         answered = Signal.like(self.fault.command)
+        m.d.sync += self.done.eq(0)
         with m.If(moves(pending.o) & delayed(m, response.payload)):
             m.d.comb += [
                 self.fault.code.eq(Fault.BUS_ERROR),
@@ -94,6 +95,5 @@ class StoreEngine(wiring.Component):
                 self.fault.address.eq(pending.o.payload.address),
             ]
         with m.Elif(moves(pending.o) & pending.o.payload.last):
-            m.d.comb += self.done.eq(1)
-            m.d.sync += answered.eq(answered + 1)
+            m.d.sync += [self.done.eq(1), answered.eq(answered + 1)]
         return m

@@ -8,7 +8,7 @@ from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
 
 from systola.spec.commands import BURST_BEATS, WORD_BITS
-from systola_hw.parts import Queue, moves, named
+from systola_hw.parts import Queue, delayed, moves, named
 from systola_hw.transfer.ports import burst_layout, memory_port
 
 
@@ -31,6 +31,7 @@ class Window(wiring.Component):
     """Stands in for memory, and has the host serve one burst at a time through a register.
 
     A burst is shown only when its buffer is all free or all filled, so no access waits on an engine.
+    Accesses come at least two cycles apart.
     """
 
     def __init__(self, beat_bytes: int) -> None:
@@ -44,12 +45,12 @@ class Window(wiring.Component):
         block = exact_log2(BURST_BEATS * self._beat_bytes)
         word = Signal(block - 2)
         place = word[: exact_log2(self._beat_bytes) - 2]
-        last_word = named(
-            m, "last_word", word == (host.burst.address[:block] + host.burst.length - 1)[2:block]
-        )
+        final = delayed(m, (host.burst.address[:block] + host.burst.length - 1)[2:block], name="final")
+        last_word = named(m, "last_word", word == final)
         ends_beat = named(m, "ends_beat", place.all() | last_word)
         gathered = Signal(8 * self._beat_bytes)
         m.d.comb += read.data.payload.data.eq(buffer.o.payload)
+        m.d.sync += host.popped.eq(0)
 
         with m.FSM():
             with m.State("idle"):
@@ -86,10 +87,8 @@ class Window(wiring.Component):
                 with m.If(moves(write.data) & write.data.payload.last):
                     m.next = "store"
             with m.State("store"):
-                m.d.comb += [
-                    host.pending.eq(1),
-                    host.popped.eq(buffer.o.payload.word_select(place, WORD_BITS)),
-                ]
+                m.d.comb += host.pending.eq(1)
+                m.d.sync += host.popped.eq(buffer.o.payload.word_select(place, WORD_BITS))
                 with m.If(host.pop):
                     m.d.comb += buffer.o.ready.eq(ends_beat)
                     m.d.sync += word.eq(word + 1)

@@ -10,8 +10,9 @@ from systola.spec.commands import OPERAND_BITS, WORD_BITS, Mode, Vector
 from systola.spec.config import Config
 from systola_hw.matrix.accumulators import Accumulators, drain_port
 from systola_hw.parts import centred, delayed, hold_command, layout, moves, named
-from systola_hw.rams import ConstantRam, beat_port, read_port, write_port
+from systola_hw.rams import ActivationRam, ConstantRam, beat_port, leaves, read_port, staged, write_port
 from systola_hw.vector.lanes import Lanes
+from systola_hw.vector.multiplier import Multiplier
 from systola_hw.vector.sequencer import Sequencer, Slot
 from systola_hw.vector.softmax import Softmax
 
@@ -45,25 +46,33 @@ class VectorEngine(wiring.Component):
         )
 
     def _drain(
-        self, m: Module, command: data.View, steps: stream.Interface, row: Value, lanes: Lanes
+        self, m: Module, command: data.View, steps: stream.Interface, parameters: ConstantRam, lanes: Lanes
     ) -> None:
         """Reads accumulators and operands, adds the biases, and multiplies if asked to."""
         step = steps.payload
         is_pixel = named(m, "is_pixel", step.slot == Slot.PIXEL)
         m.d.comb += [
+            self.read.valid.eq(steps.valid & is_pixel & command.use_operand),
+            self.read.address.eq(step.operand),
+            steps.ready.eq(self.read.ready),
+        ]
+        granted = leaves(m, self.read, steps.valid, name="granted")
+        step = staged(m, self.read, step, name="step")
+        valid, step = delayed(m, granted, name="valid", reset=True), delayed(m, step, name="step")
+        m.d.comb += [
             self.drain.bank.eq(command.bank),
             self.drain.row.eq(step.row),
             self.drain.group.eq(step.group),
-            self.read.valid.eq(steps.valid & is_pixel & command.use_operand),
-            self.read.address.eq(step.operand),
-            steps.ready.eq(~is_pixel | (self.drain.ready & self.read.ready)),
+            parameters.row.eq(step.parameters),
         ]
-        to_lanes = Accumulators.LATENCY + 1
+        assert ActivationRam.LATENCY - 1 == Accumulators.LATENCY == ConstantRam.LATENCY
+        to_lanes = Accumulators.LATENCY + 1 + Multiplier.LATENCY
         m.d.sync += [
-            lanes.valid.eq(delayed(m, moves(steps) & is_pixel, to_lanes, name="valid", reset=True)),
+            lanes.valid.eq(delayed(m, valid & (step.slot == Slot.PIXEL), to_lanes, name="valid", reset=True)),
             lanes.target.eq(delayed(m, step.target, to_lanes, name="target")),
         ]
-        arrived = delayed(m, Mux(steps.valid, step.slot, Slot.PIXEL), ConstantRam.LATENCY, name="arrived")
+        arrived = delayed(m, Mux(valid, step.slot, Slot.PIXEL), ConstantRam.LATENCY, name="arrived")
+        multiplies = delayed(m, command.mode == Mode.MULTIPLY, name="multiplies")
         for lane in range(self._config.lanes):
             words = {
                 slot: Signal(WORD_BITS, name=slot.name.lower(), reset_less=True)
@@ -71,7 +80,8 @@ class VectorEngine(wiring.Component):
                 if slot != Slot.PIXEL
             }
             for slot, word in words.items():
-                m.d.sync += word.eq(Mux(arrived == slot, row.word_select(lane, WORD_BITS), word))
+                with m.If(arrived == slot):
+                    m.d.sync += word.eq(parameters.data.word_select(lane, WORD_BITS))
             accumulator = self.drain.data[lane]
             bias = Cat(words[Slot.BIAS], words[Slot.BIAS_HIGH])[: len(accumulator)]
             total = delayed(m, (accumulator + bias)[: len(accumulator)], name="total")
@@ -79,14 +89,15 @@ class VectorEngine(wiring.Component):
             operand = delayed(
                 m, Mux(command.use_operand, centred(byte, command.operand_codes), 0), name="operand"
             )
+            m.submodules[f"multiplier{lane}"] = multiplier = Multiplier()
+            m.d.comb += [multiplier.a.eq(total[:OPERAND_BITS]), multiplier.b.eq(operand)]
+            total = delayed(m, total, Multiplier.LATENCY, name="total")
             summed = Mux(command.wide, total.as_signed(), total[:WORD_BITS].as_signed())
-            multiplied = total[:OPERAND_BITS].as_signed() * operand
+            scale = Cat(words[Slot.SCALE_LOW], words[Slot.SCALE_HIGH])
             m.d.sync += [
-                lanes.values[lane].eq(Mux(command.mode == Mode.MULTIPLY, multiplied, summed)),
-                lanes.scales[lane].eq(
-                    delayed(m, Cat(words[Slot.SCALE_LOW], words[Slot.SCALE_HIGH]), name="scale")
-                ),
-                lanes.operands[lane].eq(operand),
+                lanes.values[lane].eq(Mux(multiplies, multiplier.product, summed)),
+                lanes.scales[lane].eq(delayed(m, scale, 1 + Multiplier.LATENCY, name="scale")),
+                lanes.operands[lane].eq(delayed(m, operand, Multiplier.LATENCY, name="operand")),
             ]
 
     def elaborate(self, platform: Any) -> Module:
@@ -101,8 +112,10 @@ class VectorEngine(wiring.Component):
         connect(m, flipped(self.parameters), parameters.write)
         connect(m, flipped(self.tables), lanes.tables)
         connect(m, lanes.write, flipped(self.write))
-        command, busy = hold_command(m, self.commands, self.done)
+        command, _ = hold_command(m, self.commands, self.done)
         starts_softmax = named(m, "starts_softmax", _is_softmax(self.commands.payload))
+        with m.If(moves(self.commands) | self.done):
+            m.d.sync += self.in_softmax.eq(starts_softmax & ~self.done)
         m.d.comb += [part.command.eq(command) for part in (sequencer, softmax, lanes)]
         m.d.comb += [
             sequencer.start.eq(moves(self.commands) & ~starts_softmax),
@@ -111,13 +124,11 @@ class VectorEngine(wiring.Component):
             softmax.read.data.eq(self.read.data),
             softmax.words.eq(parameters.data),
             softmax.product.eq(lanes.product),
-            parameters.row.eq(sequencer.steps.payload.parameters),
-            self.in_softmax.eq(busy & _is_softmax(command)),
             self.working.eq(moves(sequencer.steps) | self.in_softmax),
             self.done.eq(lanes.done),
             self.mark.eq(lanes.done & command.mark),
         ]
-        self._drain(m, command, sequencer.steps, parameters.data, lanes)
+        self._drain(m, command, sequencer.steps, parameters, lanes)
         with m.If(self.in_softmax):
             m.d.comb += [
                 self.read.valid.eq(softmax.read.valid),

@@ -5,13 +5,24 @@ from typing import Any
 from amaranth import C, Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out
+from amaranth.utils import exact_log2
 
 from systola.spec.commands import MULTIPLIER_BITS, SHIFT_BIAS, Clamp, Round, Scale
-from systola_hw.parts import clamp, delayed, layout, named
+from systola_hw.parts import add_at, clamp, delayed, layout, named
 
 FRACTION_BITS = 55
 """Reaches half a float64 step of the values just under 1/2."""
 FLOAT32_BITS = 24
+MAGNITUDE_SLICE, MULTIPLIER_SLICE = 16, 18
+"""Their product takes one DSP block on any FPGA, with no adder behind it before the next register."""
+COARSE_SHIFT = 16
+
+
+def _smeared(m: Module, value: Value) -> Value:
+    """Ones from the highest that is set, down."""
+    for doubling in range((len(value) - 1).bit_length()):
+        value = named(m, "smeared", value | value.shift_right(1 << doubling))
+    return value
 
 
 class RequantLane(wiring.Component):
@@ -25,12 +36,13 @@ class RequantLane(wiring.Component):
     - Rounding the product to a float turns what is within half a float step of a tie into a tie. The size
       of that step follows from the whole part, so no normaliser is needed.
 
-    `rounding` and `clamp` must hold still while values are in the lane. `product` is the nudged magnitude
+    `rounding` and `clamp` must hold still from a cycle before values enter the lane until they have left.
+    `product` is the nudged magnitude
     times the multiplier, for a sequencer that borrows the lane.
     """
 
     PRODUCT_LATENCY = 5
-    LATENCY = 9
+    LATENCY = 10
 
     def __init__(self, value_bits: int, result_bits: int) -> None:
         self._whole_bits = result_bits
@@ -45,67 +57,84 @@ class RequantLane(wiring.Component):
             }
         )
 
-    def _magnitude(self, m: Module) -> Signal:
-        """Two stages. float32 arithmetic first rounds the value to 24 bits, ties to even."""
-        exact = delayed(m, abs(self.value), name="exact")
-        dropped = Mux(self.rounding == Round.FLOAT32, exact[FLOAT32_BITS:], 0)
-        for doubling in range((len(dropped) - 1).bit_length()):
-            dropped = named(m, "dropped", dropped | dropped.shift_right(1 << doubling))
-        odd = (exact & (dropped + 1)).any() & dropped[0]
-        rounded = (exact + ((dropped >> 1) + odd))[: len(exact)] & ~Cat(dropped, C(0, FLOAT32_BITS))
-        return delayed(m, rounded, name="magnitude")
+    def _follows(self, m: Module, *rules: Round) -> Signal:
+        return delayed(m, self.rounding.matches(*rules), name="follows")
 
-    def _multiply(
-        self, m: Module, magnitude: Value, multiplier: Value, negative: Value, shift: Value
-    ) -> None:
-        """Three stages: partial products, the nudges, and the sum."""
-        # A slice fits the narrow port of a DSP block, and its product a simulator's machine word.
-        width = min(18, 64 - len(magnitude))
-        partials = [
-            delayed(m, magnitude * multiplier[start : start + width], name="partial")
-            for start in range(0, MULTIPLIER_BITS, width)
-        ]
-        twice = self.rounding.matches(Round.DOUBLE, Round.DOUBLE_UP)
-        ties_up = delayed(m, negative & (twice | (self.rounding == Round.SINGLE)), name="ties_up")
-        half = 1 << MULTIPLIER_BITS - 1 - 2 * width
-        first_rounding = Mux(negative & (self.rounding == Round.DOUBLE_UP), -half, half)
+    def _magnitude(self, m: Module) -> Signal:
+        """Two stages. float32 arithmetic first rounds the value to 24 bits, ties to even.
+
+        One adder both rounds and completes the negation. The inverted bits give the wrong length only to
+        a power of two, which no rounding changes.
+        """
+        inverted = named(m, "inverted", self.value ^ self.value[-1].replicate(len(self.value)))
+        excess = Mux(self._follows(m, Round.FLOAT32), inverted[FLOAT32_BITS:-1], 0)
+        dropped = delayed(m, _smeared(m, excess), name="dropped")
+        inverted, negative = delayed(m, inverted[:-1], name="inverted"), delayed(m, self.value[-1])
+        odd = (inverted[1:] & dropped & ~(dropped >> 1)).any()
+        addend = Mux(negative, dropped & ~(dropped >> 1), dropped >> 1)
+        carry = Mux(dropped[0], odd, negative)
+        rounded = (Cat(carry, inverted) + Cat(carry, addend))[1:]
+        return delayed(m, rounded & ~Cat(dropped, C(0, FLOAT32_BITS + 1)), name="magnitude")
+
+    def _multiply(self, m: Module, magnitude: Value, multiplier: Value, nudge: Value) -> None:
+        """Three stages: partial products, a row for each slice of the magnitude, and the sum of the rows."""
+        rows = []
+        for start in range(0, len(magnitude), MAGNITUDE_SLICE):
+            low, middle, high = (
+                delayed(m, magnitude[start:][:MAGNITUDE_SLICE] * multiplier[place:][:MULTIPLIER_SLICE])
+                for place in range(0, MULTIPLIER_BITS, MULTIPLIER_SLICE)
+            )
+            apart = Cat(low, C(0, MULTIPLIER_SLICE - MAGNITUDE_SLICE), high)
+            row = add_at(apart, middle, MULTIPLIER_SLICE)[: MAGNITUDE_SLICE + MULTIPLIER_BITS]
+            rows.append(delayed(m, row + nudge if start == 0 else row, name="row"))
+        product = rows[0]
+        for number, row in list(enumerate(rows))[1:]:
+            product = named(m, "rows", add_at(product, row, number * MAGNITUDE_SLICE))
+        m.d.comb += self.product.eq(delayed(m, product, name="product"))
+
+    def _nudge(self, m: Module, negative: Value, shift: Value) -> Value:
+        """One stage: the first rounding's half step, less one for a tie that goes up."""
+        twice = self._follows(m, Round.DOUBLE, Round.DOUBLE_UP)
+        ties_up = negative & self._follows(m, Round.DOUBLE, Round.DOUBLE_UP, Round.SINGLE)
         rounds_twice = twice & (shift > MULTIPLIER_BITS - SHIFT_BIAS)
-        nudge = delayed(m, Mux(rounds_twice, first_rounding, 0), name="nudge")
-        top = partials[3].shift_left(width) if len(partials) > 3 else 0
-        lower = delayed(m, partials[0] + partials[1].shift_left(width) - ties_up, name="lower")
-        upper = delayed(m, partials[2] + top + nudge, name="upper")
-        m.d.comb += self.product.eq(delayed(m, lower + upper.shift_left(2 * width), name="product"))
+        halves = Mux(rounds_twice, Mux(negative & self._follows(m, Round.DOUBLE_UP), -1, 1), 0)
+        ties_up = delayed(m, ties_up, name="ties_up")
+        halves = delayed(m, halves, name="halves")
+        return Cat(ties_up.replicate(MULTIPLIER_BITS - 1), halves - ties_up).as_signed()
+
+    def _align(self, m: Module, shift: Value) -> tuple[Signal, Signal]:
+        """Two stages: the fraction, and the whole part with a top bit for all that is too large for it."""
+        width, fine = FRACTION_BITS + self._whole_bits, exact_log2(COARSE_SHIFT)
+        aligned = self.product[:-1].shift_left(FRACTION_BITS - SHIFT_BIAS)
+        coarse = named(m, "coarse", aligned >> Cat(C(0, fine), shift[fine:]))
+        near = delayed(m, coarse[: width + COARSE_SHIFT - 1], name="near")
+        too_large = delayed(m, coarse[len(near) :].any(), name="too_large")
+        shifted = named(m, "shifted", near >> delayed(m, shift[:fine], name="shift"))
+        whole = Cat(shifted[FRACTION_BITS:width], too_large | shifted[width:].any())
+        return delayed(m, shifted[:FRACTION_BITS], name="fraction"), delayed(m, whole, name="whole")
 
     def _threshold(self, m: Module, whole: Value) -> Signal:
-        """One stage: the least fraction that rounds up."""
-        half, filled = 1 << FRACTION_BITS - 1, whole
-        for doubling in range((len(whole) - 1).bit_length()):
-            filled = named(m, "filled", filled | filled.shift_right(1 << doubling))
-        ceiling = named(m, "ceiling", filled + 1)  # the next power of two
-        step32 = named(m, "step32", ceiling.shift_left(FRACTION_BITS - FLOAT32_BITS - 1))
-        step64 = Cat(ceiling[0], C(0), ceiling[1:])
-        float32 = Mux(whole[0], half - step32, half | step32 | 1)
-        others = half - Mux(self.rounding == Round.FLOAT64, step64, 0)
-        return delayed(
-            m, Mux(self.rounding == Round.FLOAT32, float32, others)[:FRACTION_BITS], name="threshold"
-        )
+        """One stage: the least fraction that rounds up. That is a half, give or take half a float step."""
+        top = FRACTION_BITS - 1
+        above = named(m, "above", Cat(~_smeared(m, whole), C(-1, top)))  # from the next power of two up
+        float32_step = FRACTION_BITS - FLOAT32_BITS - 1
+        below32 = Cat(C(0, float32_step), above)[:top]
+        float32 = Mux(whole[0], below32, 1 << top | below32 & ~(below32 << 1)[:top] | 1)
+        others = Mux(self._follows(m, Round.FLOAT64), Cat(above[0], above)[:top], 1 << top)
+        return delayed(m, Mux(self._follows(m, Round.FLOAT32), float32, others), name="threshold")
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        negative = delayed(m, self.value < 0, 2, name="negative")
+        negative = delayed(m, self.value[-1], 2, name="negative")
         scale = delayed(m, self.scale, 2, name="scale")
-        self._multiply(m, self._magnitude(m), scale.multiplier, negative, scale.shift)
+        self._multiply(m, self._magnitude(m), scale.multiplier, self._nudge(m, negative, scale.shift))
+        fraction, whole = self._align(m, delayed(m, scale.shift, 3, name="shift"))
 
-        aligned = self.product[:-1].shift_left(FRACTION_BITS - SHIFT_BIAS)
-        shifted = named(m, "shifted", aligned >> delayed(m, scale.shift, 3, name="shift"))
-        fraction = delayed(m, shifted[:FRACTION_BITS], name="fraction")
-        whole = delayed(m, shifted[FRACTION_BITS:][: self._whole_bits], name="whole")
-        too_large = delayed(m, shifted[FRACTION_BITS + self._whole_bits :].any(), 2, name="too_large")
-        nudged_below_zero = delayed(m, self.product[-1], 2, name="nudged_below_zero")
-
-        round_up = delayed(m, fraction, name="fraction") >= self._threshold(m, whole)
-        rounded = Mux(too_large, 1 << self._whole_bits, delayed(m, whole, name="whole") + round_up)
-        rounded = delayed(m, Mux(nudged_below_zero, 0, rounded), name="rounded")
-        value = named(m, "signed", Mux(delayed(m, negative, 6, name="negative"), -rounded, rounded))
-        m.d.sync += self.result.eq(clamp(value, self.clamp))
+        round_up = delayed(m, fraction, name="fraction") >= self._threshold(m, whole[:-1])
+        negative = delayed(m, negative, 5, name="negative")
+        # -(whole + 1) is its inverse, so one adder both rounds and negates.
+        inverted = delayed(m, (Cat(whole, C(0, 2)) ^ negative.replicate(len(whole) + 2)).as_signed())
+        rounded = (inverted + (round_up ^ delayed(m, negative, name="negative")))[: len(inverted)].as_signed()
+        nudged_below_zero = delayed(m, self.product[-1], 3, name="nudged_below_zero")
+        m.d.sync += self.result.eq(clamp(delayed(m, Mux(nudged_below_zero, 0, rounded)), self.clamp))
         return m

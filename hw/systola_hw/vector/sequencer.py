@@ -3,7 +3,7 @@
 import enum
 from typing import Any
 
-from amaranth import C, Cat, Module, Mux, Signal
+from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
 from amaranth.lib.wiring import In, Out
 from amaranth.utils import exact_log2
@@ -77,14 +77,16 @@ class Sequencer(wiring.Component):
         groups = Loop.counting(m, "groups", command.channels, outer.done, stride=lanes)
         channel = groups.offset(lanes, len(command.channels))
         group = channel[exact_log2(lanes) : exact_log2(self._config.columns)]
+        pieces = groups.offset(C(1) << command.size, len(command.channels) + len(part)) | part
         leftover = command.channels[: exact_log2(lanes)]
 
-        def address(grid: data.View) -> Any:
-            steps = inner.offset(grid.inner_step, ADDRESS_BITS) + outer.offset(grid.outer_step, ADDRESS_BITS)
-            return grid.address + steps
+        def address(grid: data.View, extra: Value) -> Value:
+            across = named(m, "across", grid.address + outer.offset(grid.outer_step, ADDRESS_BITS))
+            along = named(m, "along", inner.offset(grid.inner_step, ADDRESS_BITS) + extra)
+            return across + along
 
-        operand = address(command.operand) + channel
-        result = address(command.result) + (channel << command.size) + (part << exact_log2(lanes))
+        operand = address(command.operand, channel)
+        result = address(command.result, pieces << exact_log2(lanes))
         with m.If(free):
             m.d.sync += [
                 self.steps.valid.eq(running),

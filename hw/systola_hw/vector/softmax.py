@@ -9,7 +9,7 @@ from amaranth.utils import exact_log2
 
 from systola.spec.commands import ADDRESS_BITS, MULTIPLIER_BITS, SHIFT_BIAS, WORD_BITS, Mode, Scale, Vector
 from systola_hw.parts import Loop, delayed, layout, moves, named
-from systola_hw.rams import ActivationRam, ConstantRam, read_port
+from systola_hw.rams import ActivationRam, ConstantRam, leaves, read_port
 from systola_hw.vector.requant import RequantLane
 
 Q31 = MULTIPLIER_BITS - 31
@@ -140,40 +140,47 @@ class Softmax(wiring.Component):
         reads = Loop.counting(m, "reads", command.channels, named(m, "reading", moves(self.read)))
         writes = Loop.counting(m, "writes", command.channels, self.valid)
         rows = Loop.counting(m, "rows", command.outer_count, writes.done)
-        sources, results = (
-            grid.address + rows.offset(grid.outer_step, ADDRESS_BITS) + loop.offset(1, len(command.channels))
-            for grid, loop in ((command.operand, reads), (command.result, writes))
+        source_row, result_row = (
+            grid.address + rows.offset(grid.outer_step, ADDRESS_BITS)
+            for grid in (command.operand, command.result)
         )
 
         code = named(m, "code", self.read.data ^ Mux(command.operand_codes.unsigned, 0, 0x80))
-        has_code = delayed(m, moves(self.read), ActivationRam.LATENCY, name="has_code", reset=True)
+        granted, ends = (leaves(m, self.read, flag, name="left") for flag in (self.read.valid, reads.done))
+        has_code = delayed(m, granted, ActivationRam.LATENCY, name="has_code", reset=True)
         has_exponential = delayed(m, has_code, self.TO_EXPONENTIAL - ActivationRam.LATENCY, reset=True)
-        pass_over = delayed(m, reads.done, self.TO_EXPONENTIAL, name="pass_over", reset=True)
+        pass_over = delayed(m, ends, self.TO_EXPONENTIAL, name="pass_over", reset=True)
         maximum = Signal(8)
         total = reciprocal.total
         distance = delayed(m, (maximum - code)[:8], name="distance")
         exponential = delayed(
-            m, self.words.word_select(delayed(m, distance[:low]), WORD_BITS), name="exponential"
+            m,
+            self.words.word_select(delayed(m, distance[:low], ConstantRam.LATENCY), WORD_BITS),
+            name="exponential",
         )
         m.d.comb += [
-            self.read.address.eq(sources),
             self.row.eq(command.parameters + distance[low:]),
             reciprocal.divide.eq(divide),
             reciprocal.product.eq(self.product),
             self.value.eq(Mux(self.valid, exponential, reciprocal.value)),
             self.scale.eq(reciprocal.scale),
-            self.address.eq(results),
             self.last.eq(rows.done),
         ]
+        with m.If(moves(self.read)):
+            m.d.sync += self.read.address.eq(self.read.address + 1)
+        with m.If(self.valid):
+            m.d.sync += self.address.eq(self.address + 1)
         with m.If(reads.done):
             m.d.sync += self.read.valid.eq(0)
 
         def next_pass(state: str) -> None:
-            m.d.sync += self.read.valid.eq(1)
+            m.d.sync += [self.read.valid.eq(1), self.read.address.eq(source_row), self.address.eq(result_row)]
             m.next = state
 
         with m.FSM():
             with m.State("idle"), m.If(self.start):
+                m.next = "open"
+            with m.State("open"):
                 next_pass("maximum")
             with m.State("maximum"):
                 with m.If(has_code & (code > maximum)):
@@ -199,5 +206,5 @@ class Softmax(wiring.Component):
                     with m.If(rows.last):
                         m.next = "idle"
                     with m.Else():
-                        next_pass("maximum")
+                        m.next = "open"
         return m

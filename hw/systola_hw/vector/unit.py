@@ -7,8 +7,11 @@ from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from systola.spec.commands import ADD_FRACTION_BITS, TABLE_BYTES, TABLES, Vector
-from systola_hw.parts import OPERAND, clamp, delayed, layout
+from systola_hw.parts import OPERAND, add_at, clamp, delayed, layout, named
 from systola_hw.rams import ConstantRam, beat_port
+
+FACTOR_SLICE = 17
+"""With a sign bit, it fills a port of a DSP block."""
 
 
 class VectorLane(wiring.Component):
@@ -17,7 +20,7 @@ class VectorLane(wiring.Component):
     `command` must hold still while values are in the lane.
     """
 
-    LATENCY = 5
+    LATENCY = 4 + ConstantRam.LATENCY
 
     def __init__(self, beat_bytes: int) -> None:
         self._beat_bytes = beat_bytes
@@ -37,9 +40,11 @@ class VectorLane(wiring.Component):
         m.submodules.tables = tables = ConstantRam(TABLES * TABLE_BYTES, self._beat_bytes, 1)
         connect(m, flipped(self.tables), tables.write)
 
-        first = delayed(m, self.value * command.sum.first, name="first")
-        second = delayed(m, self.operand * command.sum.second, name="second")
-        total = delayed(m, first + second, name="total")
+        terms = (self.value, command.sum.first), (self.operand, command.sum.second)
+        lows = [delayed(m, code * factor[:FACTOR_SLICE], name="low") for code, factor in terms]
+        highs = [delayed(m, code * factor.shift_right(FACTOR_SLICE), name="high") for code, factor in terms]
+        low, high = named(m, "low", lows[0] + lows[1]), named(m, "high", highs[0] + highs[1])
+        total = delayed(m, add_at(low, high, FACTOR_SLICE), name="total")
         rounding = Mux(total < 0, command.sum.negative, command.sum.positive)
         rounded = delayed(m, (total + rounding).shift_right(ADD_FRACTION_BITS), name="rounded")
         byte = delayed(m, (clamp(rounded, command.sum_clamp) + command.zero_point)[:8], name="byte")
