@@ -201,7 +201,14 @@ def test_features_of_the_schema_that_a_graph_cannot_hold(refusal):
 @pytest.mark.parametrize(
     ("model", "messages"),
     [
-        ("mlperf_resnet8_float", ["this is a float model", "LiteRT converter's full-integer quantization"]),
+        (
+            "mlperf_resnet8_float",
+            [
+                "this is a float model",
+                "systola quantize ",
+                "--calibration FILE -o mlperf_resnet8_float_int8.tflite",
+            ],
+        ),
         (
             "tflm_dtln",
             ["unsupported operators: UNIDIRECTIONAL_SEQUENCE_LSTM (unidirectional_sequence_lstm_0"],

@@ -93,7 +93,7 @@ def test_int16_models_give_their_published_outputs(name):
 
     feeds = {n: published(f"input{index}", graph.tensors[n]) for index, n in enumerate(graph.inputs)}
     (output,) = graph.outputs
-    for arithmetic in Arithmetic.names():
+    for arithmetic in ("litert", "tflite-micro"):
         result = run_graph(graph, feeds, Arithmetic.named(arithmetic))[output]
         np.testing.assert_array_equal(result, published("golden", graph.tensors[output]))
 

@@ -8,7 +8,9 @@ import pytest
 
 def unavailable(reason):
     """Skips the test, except in CI, where a skip would hide that nothing was checked."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+    if os.environ.get("CI"):
+        pytest.fail(reason)
+    pytest.skip(reason, allow_module_level=True)
 
 
 def corpus_path(relative):

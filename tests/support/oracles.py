@@ -31,6 +31,6 @@ def assert_golden_equals_framework(path, arithmetic_name, samples):
         golden = run_graph(graph, sample, Arithmetic.named(arithmetic_name))
         for node in graph.nodes:
             for name in tensors.keys() & node.outputs:
-                if not agree(golden[name], tensors[name]):
+                if not agree(golden[name], tensors[name], FRAMEWORKS[arithmetic_name].tolerance):
                     np.testing.assert_array_equal(golden[name], tensors[name], err_msg=str(node), strict=True)
     return expected

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 from numpy.typing import ArrayLike
 
-from systola.quant.rounding import Rounding, quantize_multipliers, reduce_multiplier
+from systola.quant.rounding import Rounding, quantize_multipliers, reduce_multiplier, requantize
 from systola.spec.commands import ADD_FRACTION_BITS, MULTIPLIER_BITS, SHIFT_BIAS, Round, Scale, Sum
 
 _SMALLEST_EXPONENT = -50
@@ -83,3 +83,16 @@ def fit_sum(
         if constants(*candidate, near) and (found := constants(*candidate, slice(None))):
             return Sum(*candidate, *found)
     return None
+
+
+def fit_scale(values: np.ndarray, results: np.ndarray, bounds: tuple[int, int]) -> float | None:
+    """A scale that, under Rounding.FLOAT64 and clamped to `bounds`, takes `values` to `results`; or None."""
+    moving = values != 0
+    ends = [
+        np.where(results == bound, side * np.inf, results + side / 2)[moving] / values[moving]
+        for bound, side in zip(bounds, (-1, 1), strict=True)
+    ]
+    least, most = max(np.minimum(*ends).max(), 0), np.maximum(*ends).min()
+    scale = float(least + min(most, least + 1)) / 2
+    fits = np.array_equal(requantize(values, scale, Rounding.FLOAT64).clip(*bounds), results)
+    return scale if fits else None

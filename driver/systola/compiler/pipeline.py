@@ -14,7 +14,7 @@ from systola.compiler.memory import MemoryPlan, plan_memory
 from systola.compiler.schedule import schedule
 from systola.compiler.views import Storage
 from systola.graph.model import Graph
-from systola.graph.passes import fold_pads, sink_transposes
+from systola.graph.passes import fold_flattenings, fold_pads, sink_transposes
 from systola.quant.arithmetic import Arithmetic
 from systola.spec.commands import Region
 from systola.spec.config import Config
@@ -102,7 +102,7 @@ def _segment(layers: Sequence[Layer], wanted: Collection[Storage], config: Confi
 
 
 def rewrite(graph: Graph, config: Config) -> Graph:
-    graph = sink_transposes(graph) if config.passes.layout else graph
+    graph = fold_flattenings(sink_transposes(graph)) if config.passes.layout else graph
     return fold_pads(graph) if config.passes.fusion else graph
 
 

@@ -1,30 +1,60 @@
 """Model files as graphs. Private."""
 
+import importlib.util
 from pathlib import Path
 
-from systola.errors import InputError
+from systola.errors import InputError, MissingToolError
+from systola.frontends.imported import Imported
 from systola.frontends.tflite import container, reader
 from systola.graph.model import Graph
 from systola.graph.validate import place
 
-__all__ = ["read_model", "tensor_indices"]
+__all__ = ["import_file", "is_onnx", "read_content", "read_model", "tensor_indices"]
+
+_PICKLED = (".pt", ".pth", ".pt2", ".ptl", ".ckpt")
+
+
+def import_file(path: Path) -> Imported:
+    """Raises InputError for any file that does not give a graph."""
+    with place(str(path)):
+        content = read_content(path)
+        if is_onnx(path, content):
+            return _import_onnx(path, content)
+        if Path(path).suffix.lower() in _PICKLED:
+            raise InputError(
+                "opening a PyTorch file can run code in it, so load the module yourself and save a program: "
+                'systola.compile(module, example_inputs=x).save("model.systola")'
+            )
+        return Imported(reader.to_graph(container.unpack(content), str(path)), "litert")
 
 
 def read_model(path: Path) -> Graph:
-    """A graph that has passed `validate`. Raises InputError for any file that does not give one."""
-    with place(str(path)):
-        return reader.to_graph(_unpack(path))
+    return import_file(path).graph
 
 
 def tensor_indices(path: Path) -> dict[str, int]:
-    """The file's index for each tensor name that `read_model` gives."""
+    """A .tflite file's index for each tensor name that `read_model` gives."""
     with place(str(path)):
-        return {name: index for index, name in enumerate(reader.unique_names(_unpack(path)))}
+        return {name: i for i, name in enumerate(reader.unique_names(container.unpack(read_content(path))))}
 
 
-def _unpack(path: Path) -> container.ModelFile:
+def read_content(path: Path) -> bytes:
     try:
-        content = Path(path).read_bytes()
+        return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read the model: {error.strerror}") from None
-    return container.unpack(content)
+
+
+def is_onnx(path: Path, content: bytes) -> bool:
+    """A .tflite file is marked as one. An ONNX file is not, but starts with the tag of its version."""
+    suffix = Path(path).suffix.lower()
+    return content[4:8] != b"TFL3" and (suffix == ".onnx" or (suffix != ".tflite" and content[:1] == b"\x08"))
+
+
+def _import_onnx(path: Path, content: bytes) -> Imported:
+    if importlib.util.find_spec("onnx") is None:
+        raise MissingToolError('reading an .onnx file needs the onnx package; run: pip install ".[onnx]"')
+    from systola.frontends.onnx import file
+    from systola.frontends.onnx import reader as onnx_reader
+
+    return onnx_reader.read(file.load(Path(path), content), str(path))

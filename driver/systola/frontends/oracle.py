@@ -13,8 +13,14 @@ from pathlib import Path
 import numpy as np
 
 from systola.errors import InputError, ToolError
-from systola.frontends import read_model, tensor_indices
+from systola.frontends import import_file, read_content, tensor_indices
+from systola.frontends.imported import Imported, Origin
 from systola.quant.arithmetic import Arithmetic
+
+FLOAT_TOLERANCE = 1e-6
+"""Of a tensor's largest finite magnitude. C libraries differ in the last bits of exp and tanh."""
+_VECTOR_TOLERANCE = 1e-5
+"""For frameworks whose float kernels approximate exp, and add in an order that depends on the CPU."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +29,8 @@ class Framework:
     distribution: str
     pinned_version: str
     """The one that the golden model is checked against."""
+    kernels: str = "reference kernels"
+    tolerance: float = FLOAT_TOLERANCE
 
     def installed_version(self) -> str:
         try:
@@ -36,27 +44,24 @@ class Framework:
 FRAMEWORKS = {
     "litert": Framework("LiteRT", "ai-edge-litert", "2.4.1"),
     "tflite-micro": Framework("tflite-micro", "tflite-micro", "0.dev20261023182759"),
+    "onnxruntime": Framework("ONNX Runtime", "onnxruntime", "1.32.0", "CPU kernels", _VECTOR_TOLERANCE),
 }
 
 _CHILD = Path(__file__).with_name("oracle_child.py")
 
 
-FLOAT_TOLERANCE = 1e-6
-"""Of a tensor's largest finite magnitude. C libraries differ in the last bits of exp and tanh."""
-
-
-def differences(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+def differences(actual: np.ndarray, expected: np.ndarray, tolerance: float = FLOAT_TOLERANCE) -> np.ndarray:
     """Where two tensors of one shape disagree: integers in any bit, floats by more than the tolerance."""
     if expected.dtype.kind != "f":
         return actual != expected
     largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
-    return ~np.isclose(actual, expected, rtol=0, atol=FLOAT_TOLERANCE * largest, equal_nan=True)
+    return ~np.isclose(actual, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
 
 
-def agree(actual: np.ndarray, expected: np.ndarray) -> bool:
+def agree(actual: np.ndarray, expected: np.ndarray, tolerance: float = FLOAT_TOLERANCE) -> bool:
     """Whether a tensor counts as equal to a framework's."""
     alike = (actual.dtype, actual.shape) == (expected.dtype, expected.shape)
-    return alike and not differences(actual, expected).any()
+    return alike and not differences(actual, expected, tolerance).any()
 
 
 @dataclass(frozen=True)
@@ -67,42 +72,93 @@ class FrameworkResult:
     """For each sample, every tensor of the graph that is neither a constant nor internal."""
 
 
+Feeds = Mapping[str, np.ndarray]
+
+
 def run_framework(
-    model_path: Path,
-    arithmetic_name: str,
-    samples: Sequence[Mapping[str, np.ndarray]],
-    timeout: float | None = None,
+    model_path: Path, arithmetic_name: str, samples: Sequence[Feeds], timeout: float | None = None
 ) -> FrameworkResult:
     """`timeout` is in seconds. By default it grows with the work."""
-    framework = FRAMEWORKS[Arithmetic.named(arithmetic_name).name]
+    return _run(model_path, Arithmetic.named(arithmetic_name).name, samples, timeout)
+
+
+def run_default_interpreter(model_path: Path, samples: Sequence[Feeds]) -> FrameworkResult:
+    """The outputs of a .tflite file as `Interpreter(path)` gives them, with XNNPACK."""
+    return _run(model_path, "litert", samples, None, by_default=True)
+
+
+def _run(
+    path: Path, arithmetic: str, samples: Sequence[Feeds], timeout: float | None, by_default: bool = False
+) -> FrameworkResult:
+    framework, imported = FRAMEWORKS[arithmetic], import_file(path)
+    graph = imported.graph
+    if not can_run(arithmetic, imported.arithmetic):
+        raise InputError(f"{path}: {framework.name} cannot run this kind of model")
+    if arithmetic == "onnxruntime":
+        from systola.frontends.onnx import exact, file
+
+        shown = [origin.name for origin in imported.origins.values()]
+        model = exact.prepared(file.load(path, read_content(path)), shown)
+        return _exchange(imported, model, samples, timeout, str(path))
+    indices = tensor_indices(path)
+    inner = [tensor.name for tensor in graph.tensors.values() if tensor.data is None and not tensor.internal]
+    origins = {
+        name: Origin(str(indices[name]), tuple(range(len(graph.tensors[name].shape))))
+        for name in (graph.outputs if by_default else inner)
+    }
+    imported = Imported(graph, arithmetic, origins)
+    return _exchange(imported, read_content(path), samples, timeout, str(path), by_default)
+
+
+def can_run(arithmetic: str, default_arithmetic: str) -> bool:
+    """Whether the framework of `arithmetic` takes the kind of model that has this default."""
+    return Arithmetic.named(arithmetic).family is Arithmetic.named(default_arithmetic).family
+
+
+def _exchange(
+    imported: Imported,
+    model: bytes,
+    samples: Sequence[Feeds],
+    timeout: float | None,
+    label: str = "the model",
+    by_default: bool = False,
+) -> FrameworkResult:
+    """Asks the child for the origins of the graph's tensors, and gives them in the graph's layout."""
+    graph, framework = imported.graph, FRAMEWORKS[imported.arithmetic]
     version = framework.installed_version()
-    graph, indices = read_model(model_path), tensor_indices(model_path)
     for sample in samples:
         graph.check_feeds(sample)
-    wanted = [tensor for tensor in graph.tensors.values() if tensor.data is None and not tensor.internal]
     if timeout is None:
         timeout = 60 + len(samples) * (1 + sum(map(graph.macs, graph.nodes)) / 1e7)
     with tempfile.TemporaryDirectory(prefix="systola-") as directory:
         folder = Path(directory)
         request = {
-            "framework": arithmetic_name,
-            "model": str(model_path),
+            "framework": imported.arithmetic,
+            "model": str(folder / "model"),
+            "by_default": by_default,
             "samples": len(samples),
-            "tensors": [indices[tensor.name] for tensor in wanted],
+            "inputs": graph.inputs,
+            "tensors": [origin.name for origin in imported.origins.values()],
             "arena_bytes": 2**20 + 4 * sum(tensor.nbytes + 256 for tensor in graph.tensors.values()),
         }
+        (folder / "model").write_bytes(model)
         (folder / "request.json").write_text(json.dumps(request))
         for number, sample in enumerate(samples):
             np.savez(folder / f"inputs{number}.npz", *(sample[name] for name in graph.inputs))
-        _run_child(folder, f"{framework.name} {version}", model_path, timeout)
+        _run_child(folder, f"{framework.name} {version}", label, timeout)
         tensors = []
         for number in range(len(samples)):
             with np.load(folder / f"tensors{number}.npz") as arrays:
-                tensors.append({tensor.name: arrays[f"arr_{i}"] for i, tensor in enumerate(wanted)})
+                pairs = zip(imported.origins.items(), arrays.values(), strict=True)
+                tensors.append({name: _laid_out(array, origin) for (name, origin), array in pairs})
     return FrameworkResult(framework.name, version, tensors)
 
 
-def _run_child(folder: Path, framework: str, model_path: Path, timeout: float) -> None:
+def _laid_out(array: np.ndarray, origin: Origin) -> np.ndarray:
+    return array.transpose(origin.order) if array.ndim == len(origin.order) else array
+
+
+def _run_child(folder: Path, framework: str, label: str, timeout: float) -> None:
     command = [sys.executable, "-P", str(_CHILD), str(folder)]
     try:
         child = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=timeout)
@@ -114,4 +170,4 @@ def _run_child(folder: Path, framework: str, model_path: Path, timeout: float) -
     if not (folder / "imported").exists():
         raise ToolError(f"{framework} does not load; install it again. {said}")
     how = f"aborted ({signal.strsignal(-child.returncode)}) on" if child.returncode < 0 else "refused"
-    raise InputError(f"{model_path}: {framework} {how} this model, so it cannot be compared. {said}".strip())
+    raise InputError(f"{label}: {framework} {how} this model, so it cannot be compared. {said}".strip())

@@ -7,7 +7,7 @@ import numpy as np
 from systola.golden.kernel import Call, kernel
 from systola.golden.windows import taps
 from systola.graph.operators import DynamicForm, DynamicQuantize, DynamicRescale, Window
-from systola.quant.rounding import round_away
+from systola.quant.rounding import multiply_add, round_away
 
 _Quantized = tuple[np.ndarray, np.ndarray, np.ndarray]
 """Codes, scales and zero points, for rows of values."""
@@ -47,9 +47,7 @@ def _qnnpack(rows: np.ndarray) -> _Quantized:
     from_low = low / scales < 255 - high / scales
     zero_points = np.rint(np.where(from_low, -low / scales, 255 - high / scales)).clip(0, 255)
     scales = np.maximum(scales.astype(np.float32), _SMALLEST_QNNPACK_SCALE)
-    # A fused multiply-add: the product is exact in float64.
-    steps = (rows.astype(np.float64) * (_ONE / scales) + zero_points).astype(np.float32)
-    return np.rint(steps).clip(0, 255), scales, zero_points
+    return np.rint(multiply_add(rows, _ONE / scales, zero_points)).clip(0, 255), scales, zero_points
 
 
 _FORMS: dict[DynamicForm, Callable[[np.ndarray], _Quantized]] = {

@@ -6,18 +6,41 @@ import numpy as np
 
 from systola.golden.kernel import Call, kernel
 from systola.graph.operators import Add, Cast, Clamp, Dequantize, Lookup, Mul, Quantize, Sub
-from systola.quant.rounding import Rounding, requantize, round_away
+from systola.quant.arithmetic import Family, qnnpack_multipliers
+from systola.quant.rounding import Rounding, multiply_add, requantize, round_away, shift_away
 
 _INT16_HEADROOM = 15
 
 
-def _sum(operator: Add | Sub, call: Call, sign: int) -> list[np.ndarray]:
+def _litert_sum(call: Call, sign: int) -> np.ndarray:
     a, b = call.inputs
     arithmetic = call.arithmetic
     if a.dtype == np.int16:
         arithmetic = replace(arithmetic, add_headroom=_INT16_HEADROOM)
-    total = arithmetic.add(call.centred(0), call.centred(1), a.scale, b.scale, call.output.scale, sign)
-    return [call.encode(total, operator.activation)]
+    return arithmetic.add(call.centred(0), call.centred(1), a.scale, b.scale, call.output.scale, sign)
+
+
+def _onnxruntime_sum(call: Call, sign: int) -> np.ndarray:
+    """Two fused steps on the codes as they are. It has no integer difference, so that goes through floats."""
+    (a, b), output = call.inputs, call.output
+    if sign < 0:
+        return np.rint(np.nan_to_num((call.real(0) - call.real(1)) / np.float32(output.scale)))
+    ratio_a, ratio_b = (np.float32(tensor.scale) / np.float32(output.scale) for tensor in (a, b))
+    offset = output.zero_point - multiply_add(ratio_a, a.zero_point, ratio_b * b.zero_point)
+    total = multiply_add(call.values[0], ratio_a, multiply_add(call.values[1], ratio_b, offset))
+    return np.rint(np.nan_to_num(total)) - output.zero_point
+
+
+def _qnnpack_sum(call: Call, sign: int) -> np.ndarray:
+    first, second, shift = qnnpack_multipliers(*(tensor.scale for tensor in [*call.inputs, call.output]))
+    return shift_away(call.centred(0) * first + sign * call.centred(1) * second, shift)
+
+
+_SUMS = {Family.LITERT: _litert_sum, Family.ONNXRUNTIME: _onnxruntime_sum, Family.QNNPACK: _qnnpack_sum}
+
+
+def _sum(operator: Add | Sub, call: Call, sign: int) -> list[np.ndarray]:
+    return [call.encode(_SUMS[call.arithmetic.family](call, sign), operator.activation)]
 
 
 @kernel.register
@@ -34,14 +57,22 @@ def _sub(operator: Sub, call: Call) -> list[np.ndarray]:
 def _mul(operator: Mul, call: Call) -> list[np.ndarray]:
     a, b = call.inputs
     scales = call.arithmetic.scales(operator.NAME, a.scale, b.scale, call.output.scale)
-    rounding = call.arithmetic.rounding(operator.NAME, a.dtype)
-    return [call.encode(requantize(call.centred(0) * call.centred(1), scales, rounding), operator.activation)]
+    products, rounding = call.centred(0) * call.centred(1), call.arithmetic.rounding(operator.NAME, a.dtype)
+    if call.arithmetic.family is Family.ONNXRUNTIME:
+        # The zero point goes on before the rounding to a code.
+        steps = products.astype(np.float32) * scales + np.float32(call.output.zero_point)
+        return [call.clamp(np.rint(np.nan_to_num(steps)), operator.activation)]
+    return [call.encode(requantize(products, scales, rounding), operator.activation)]
 
 
 @kernel.register
 def _quantize(operator: Quantize, call: Call) -> list[np.ndarray]:
     """From float32, ties go to even under Rounding.FLOAT32. Infinities saturate, and NaN counts as 0."""
     rounding = call.arithmetic.rounding(operator.NAME, call.input.dtype)
+    if call.input.dtype == np.float32 and call.arithmetic.family is Family.QNNPACK:
+        inverse = 1 / np.float32(call.output.scale)
+        steps = multiply_add(np.nan_to_num(call.values[0]), inverse, call.output.zero_point)
+        return [call.clamp(np.rint(steps).astype(np.float64))]
     if call.input.dtype == np.float32:
         steps = np.nan_to_num(call.values[0] / np.float32(call.output.scale)).astype(np.float64)
         return [call.encode(np.rint(steps) if rounding is Rounding.FLOAT32 else round_away(steps))]

@@ -32,6 +32,10 @@ class Call:
         """An input's codes less its zero point."""
         return self.values[index].astype(np.int64) - self.inputs[index].zero_point
 
+    def real(self, index: int = 0) -> np.ndarray:
+        """An input's values in float32."""
+        return self.centred(index).astype(np.float32) * np.float32(self.inputs[index].scale)
+
     def clamp(self, codes: np.ndarray, activation: Activation = Activation.NONE) -> np.ndarray:
         output = self.output
         if output.quantization is None:

@@ -13,6 +13,7 @@ from systola.errors import InputError
 from systola.golden.kernel import Call, plain_kernel
 from systola.golden.tables import rounded
 from systola.golden.windows import taps
+from systola.graph import curves
 from systola.graph import operators as ops
 
 
@@ -45,6 +46,7 @@ def _mean(operator: ops.Mean, x: np.ndarray) -> np.ndarray:
 
 _FUNCTIONS: dict[type[ops.Operator], Callable[..., np.ndarray]] = {
     ops.Add: lambda _, a, b: a + b,
+    ops.Curve: lambda operator, x: curves.evaluate(operator.function, operator.parameters, x),
     ops.Dequantize: lambda _, x: x,
     ops.Div: lambda _, a, b: a / b,
     ops.FloorDiv: lambda _, a, b: _floor_divide(a, b),

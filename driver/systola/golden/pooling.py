@@ -6,8 +6,9 @@ import numpy as np
 
 from systola.golden.kernel import Call, kernel
 from systola.golden.windows import taps
-from systola.graph.operators import AveragePool2D, MaxPool2D, Mean, ReduceMax, Window
-from systola.quant.rounding import quantize_multiplier, round_twice
+from systola.graph.operators import AveragePool2D, MaxPool2D, Mean, MeanPool2D, ReduceMax, Window
+from systola.quant.arithmetic import Family, mean_scale
+from systola.quant.rounding import Rounding, quantize_multiplier, requantize, round_twice
 
 
 def _pool(
@@ -39,10 +40,37 @@ def _average_pool(operator: AveragePool2D, call: Call) -> list[np.ndarray]:
     return [call.clamp(np.sign(sums) * ((np.abs(sums) + counts // 2) // counts), operator.activation)]
 
 
+def _scaled_sums(call: Call, sums: np.ndarray, counts: np.ndarray | int) -> np.ndarray:
+    scales = mean_scale(call.input.scale, call.output.scale, counts)
+    return call.encode(requantize(sums, scales, Rounding.FLOAT32))
+
+
+@kernel.register
+def _mean_pool(operator: MeanPool2D, call: Call) -> list[np.ndarray]:
+    """ONNX Runtime adds the real values in float32, row by row. The others add the codes."""
+    source, output, window = call.input, call.output, operator.window
+    heights, widths = (
+        operator.counts(axis, source.shape[1 + axis], output.shape[1 + axis]) for axis in (0, 1)
+    )
+    counts = np.outer(heights, widths)[..., None]
+    if source.quantization and call.arithmetic.family is not Family.ONNXRUNTIME:
+        return [_scaled_sums(call, _pool(np.add, 0, window, call.centred(), output.shape), counts)]
+    image, sums = call.real() if source.quantization else call.values[0], np.zeros(output.shape, np.float32)
+    for _, rows_out, rows_in in taps(window, 0, source.shape[1], output.shape[1]):
+        for _, columns_out, columns_in in taps(window, 1, source.shape[2], output.shape[2]):
+            sums[:, rows_out, columns_out] += image[:, rows_in, columns_in]
+    means = sums / counts.astype(np.float32)
+    if not source.quantization:
+        return [means]
+    return [call.clamp(np.rint(means / np.float32(output.scale) + np.float32(output.zero_point)))]
+
+
 @kernel.register
 def _mean(operator: Mean, call: Call) -> list[np.ndarray]:
-    """The division by the count goes into the multiplier, truncated."""
+    """In LiteRT, the division by the count goes into the multiplier, truncated."""
     count = math.prod(call.input.shape[axis] for axis in operator.axes)
+    if call.arithmetic.family is not Family.LITERT:
+        return [_scaled_sums(call, call.centred().sum(operator.axes), count)]
     multiplier, exponent = quantize_multiplier(min(call.input.scale / call.output.scale, 2.0**30))
     shift = min(count.bit_length() - 1, 31 + exponent)
     sums = call.centred().sum(operator.axes).astype(np.int32)

@@ -70,3 +70,29 @@ def _bilinear(operator: ops.ResizeBilinear, call: Call) -> list[np.ndarray]:
     if signed:
         return [shift_away(total, 2 * _FRACTION_BITS)]
     return [total + np.float32(0.5) if call.input.quantization else total]
+
+
+@kernel.register
+def _resample(operator: ops.Resample, call: Call) -> list[np.ndarray]:
+    return [call.values[0].take(operator.rows, 1).take(operator.columns, 2)]
+
+
+def _around(positions: tuple[float, ...], length: int) -> _Neighbours:
+    exact = np.array(positions, np.float32)
+    before = np.floor(exact)
+    at_the_end, half = before >= length - 1, np.float32(0.5)
+    return [
+        (before.astype(np.intp), np.where(at_the_end, half, before + 1 - exact)),
+        (before.astype(np.intp) + 1, np.where(at_the_end, half, exact - before)),
+    ]
+
+
+@kernel.register
+def _interpolate(operator: ops.Interpolate, call: Call) -> list[np.ndarray]:
+    """In the order of ONNX Runtime's steps."""
+    image, total = call.values[0], np.zeros(call.output.shape, np.float32)
+    for y, y_weights in _around(operator.rows, image.shape[1]):
+        for x, x_weights in _around(operator.columns, image.shape[2]):
+            corner = image.take(y, 1, mode="clip").take(x, 2, mode="clip")
+            total += np.outer(y_weights, x_weights)[..., None] * corner
+    return [total]

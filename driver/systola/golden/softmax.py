@@ -6,7 +6,7 @@ import numpy as np
 
 from systola.golden import fixed_point
 from systola.golden.kernel import Call, kernel
-from systola.graph.operators import Softmax
+from systola.graph.operators import ScaledSoftmax, Softmax
 from systola.quant.arithmetic import SoftmaxForm
 from systola.quant.rounding import (
     Rounding,
@@ -93,3 +93,14 @@ def _softmax(operator: Softmax, call: Call) -> list[np.ndarray]:
     if call.input.dtype == np.int16:
         return [call.encode(_int16_shares(distances, step))]
     return [call.encode(_FORMS[form][1](exponentials(form, step, codes.shape[-1])[distances]))]
+
+
+@kernel.register
+def _scaled_softmax(operator: ScaledSoftmax, call: Call) -> list[np.ndarray]:
+    """Exponentials near the top of float32's range, summed from first to last, and a whole output scale."""
+    codes, scale = call.values[0].astype(np.int64), call.input.scale
+    headroom = float(np.float32(np.log(float(np.finfo(np.float32).max / np.float32(codes.shape[-1])))))
+    table = np.exp(((headroom - 5) / scale - _DISTANCES) * scale).astype(np.float32)
+    terms = table[codes.max(-1, keepdims=True) - codes]
+    steps = np.floor(1 / np.float32(call.output.scale))
+    return [call.encode(np.rint(np.nan_to_num(terms * steps / np.cumsum(terms, -1)[..., -1:])))]

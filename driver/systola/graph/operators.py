@@ -431,3 +431,60 @@ class FloorDiv(Operator):
 class Sqrt(Operator):
     NAME = "SQRT"
     PATTERN = Pattern.ELEMENTWISE
+
+
+@dataclass(frozen=True)
+class MeanPool2D(Operator):
+    """The mean of the real values in each window, whatever the output's quantization.
+
+    `counted` has the rows and columns of padding that count as zeros: top, left, bottom and right.
+    """
+
+    NAME = "MEAN_POOL_2D"
+    PATTERN = Pattern.OUTPUT_FUSABLE
+    window: Window
+    counted: tuple[int, int, int, int] = (0, 0, 0, 0)
+
+    def counts(self, axis: int, inputs: int, outputs: int) -> list[int]:
+        """Along one axis, how many values each output is the mean of."""
+        window, first, last = self.window, -self.counted[axis], inputs + self.counted[axis + 2]
+        starts = (output * window.stride[axis] - window.padding[axis] for output in range(outputs))
+        return [min(start + window.size[axis], last) - max(start, first) for start in starts]
+
+
+@dataclass(frozen=True)
+class ScaledSoftmax(Operator):
+    """ONNX Runtime's softmax from codes to codes of any quantization, along the last axis."""
+
+    NAME = "SCALED_SOFTMAX"
+    PATTERN = Pattern.OPAQUE
+
+
+@dataclass(frozen=True)
+class Curve(Operator):
+    """One of `graph.curves`, on float32."""
+
+    NAME = "CURVE"
+    PATTERN = Pattern.ELEMENTWISE
+    function: str
+    parameters: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
+class Resample(Operator):
+    """An image made of the input's rows and columns with these indices."""
+
+    NAME = "RESAMPLE"
+    PATTERN = Pattern.INJECTIVE
+    rows: tuple[int, ...]
+    columns: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Interpolate(Operator):
+    """Bilinear, in float32, at these positions within the input. A result in codes loses its fraction."""
+
+    NAME = "INTERPOLATE"
+    PATTERN = Pattern.INJECTIVE
+    rows: tuple[float, ...]
+    columns: tuple[float, ...]

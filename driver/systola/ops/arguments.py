@@ -9,7 +9,7 @@ import numpy as np
 from systola.graph.operators import Activation, Window
 from systola.graph.signatures import check_window, require
 from systola.ops.values import as_array
-from systola.quant.arithmetic import Arithmetic
+from systola.quant.arithmetic import Arithmetic, divided_in_float32, inverted_in_float32
 from systola.quant.rounding import Rounding
 
 T = TypeVar("T")
@@ -18,22 +18,12 @@ Sizes = int | Sequence[int]
 Padding = str | int | Sequence[int] | Sequence[Sequence[int]]
 
 LITERT = Arithmetic.named("litert")
-
-
-def _divided_in_float32(input_scale: float, weight_scales: np.ndarray, output_scale: float) -> np.ndarray:
-    return np.float32(input_scale) * weight_scales.astype(np.float32) / np.float32(output_scale)
-
-
-def _inverted_in_float32(input_scale: float, weight_scales: np.ndarray, output_scale: float) -> np.ndarray:
-    return np.float32(input_scale) * weight_scales.astype(np.float32) * (1 / np.float32(output_scale))
-
-
 _ROUNDINGS = {rounding.name.lower(): LITERT.with_rounding(rounding) for rounding in Rounding} | {
     name: replace(LITERT.with_rounding(rounding), name=f"litert+{name}", scale_formula=formula)
     for name, rounding, formula in (
-        ("float32", Rounding.FLOAT32, _divided_in_float32),
-        ("qnnpack", Rounding.FLOAT32, _inverted_in_float32),
-        ("q31", Rounding.DOUBLE, _divided_in_float32),
+        ("float32", Rounding.FLOAT32, divided_in_float32),
+        ("qnnpack", Rounding.FLOAT32, inverted_in_float32),
+        ("q31", Rounding.DOUBLE, divided_in_float32),
     )
 }
 _ACTIVATIONS = {activation.name.lower(): activation for activation in Activation}

@@ -1,6 +1,7 @@
 """An arithmetic is one framework's choice of scales and rounding rules for each operator."""
 
 import enum
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -18,6 +19,14 @@ class SoftmaxForm(enum.Enum):
     """A table scaled so that a row's sum fits 32 bits, and an integer division by that sum."""
 
 
+class Family(enum.Enum):
+    """Whose recipes an arithmetic follows where a rounding rule does not say all, as for sums and means."""
+
+    LITERT = enum.auto()
+    ONNXRUNTIME = enum.auto()
+    QNNPACK = enum.auto()
+
+
 @dataclass(frozen=True)
 class Rule:
     """A rounding and where it applies. None matches anything."""
@@ -30,6 +39,28 @@ class Rule:
 
 def _scales_in_float64(input_scale: float, weight_scales: np.ndarray, output_scale: float) -> np.ndarray:
     return input_scale * weight_scales / output_scale
+
+
+def divided_in_float32(input_scale: float, weight_scales: np.ndarray, output_scale: float) -> np.ndarray:
+    return np.float32(input_scale) * weight_scales.astype(np.float32) / np.float32(output_scale)
+
+
+def inverted_in_float32(input_scale: float, weight_scales: np.ndarray, output_scale: float) -> np.ndarray:
+    return np.float32(input_scale) * weight_scales.astype(np.float32) * (1 / np.float32(output_scale))
+
+
+def mean_scale(input_scale: float, output_scale: float, count: ArrayLike) -> np.ndarray:
+    """The factor from a sum of `count` codes to their mean, in ONNX Runtime and QNNPACK."""
+    return np.float32(input_scale) / (np.float32(output_scale) * np.asarray(count, np.float32))
+
+
+def qnnpack_multipliers(scale_a: float, scale_b: float, scale_out: float) -> tuple[int, int, int]:
+    """A multiplier for each operand of a sum, and the right shift that follows."""
+    with np.errstate(over="ignore"):
+        ratios = np.array([scale_a, scale_b], np.float32) / np.float32(scale_out)
+    a, b = ratios.clip(2.0**-30, 2.0**20).tolist()
+    shift = 22 - math.frexp(max(a, b))[1]
+    return round(a * 2**shift), round(b * 2**shift), shift
 
 
 @dataclass(frozen=True)
@@ -47,6 +78,7 @@ class Arithmetic:
     relu6_rescales: bool = field(default=True, repr=False)
     """If not, a RELU6 that stands alone clamps the input's codes and ignores the output's quantization."""
     softmax: SoftmaxForm = field(default=SoftmaxForm.GEMMLOWP, repr=False)
+    family: Family = field(default=Family.LITERT, repr=False)
 
     @staticmethod
     def names() -> tuple[str, ...]:
@@ -80,7 +112,8 @@ class Arithmetic:
     ) -> np.ndarray:
         """The factor from accumulator to output code, one for each weight scale."""
         weights = np.atleast_1d(np.asarray(weight_scales, np.float64))
-        return self.scale_formula(float(input_scale), weights, float(output_scale))
+        with np.errstate(over="ignore"):
+            return self.scale_formula(float(input_scale), weights, float(output_scale))
 
     def clamp_range(
         self, bounds: tuple[float, float], scale: float, zero_point: int, dtype: DTypeLike
@@ -116,5 +149,13 @@ _ARITHMETICS = {
     for arithmetic in (
         Arithmetic("litert", (Rule(Rounding.FLOAT64, operator="FULLY_CONNECTED"), *_GEMMLOWP)),
         Arithmetic("tflite-micro", _GEMMLOWP, fixed_point_sigmoids=True, relu6_rescales=False),
+        Arithmetic("onnxruntime", (Rule(Rounding.FLOAT32),), divided_in_float32, family=Family.ONNXRUNTIME),
+        Arithmetic(
+            "qnnpack",
+            (Rule(Rounding.FLOAT32),),
+            inverted_in_float32,
+            softmax=SoftmaxForm.QNNPACK,
+            family=Family.QNNPACK,
+        ),
     )
 }

@@ -51,6 +51,12 @@ def round_away(values: ArrayLike) -> np.ndarray:
     return whole + np.trunc(2 * fraction)
 
 
+def multiply_add(a: ArrayLike, b: ArrayLike, c: ArrayLike) -> np.ndarray:
+    """A fused a * b + c in float32: the product is exact in float64."""
+    x, y, z = (np.asarray(value, np.float32).astype(np.float64) for value in (a, b, c))
+    return (x * y + z).astype(np.float32)
+
+
 def quantize_multipliers(scales: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
     """`quantize_multiplier` of each scale."""
     fractions, exponents = np.frexp(np.asarray(scales, np.float64))

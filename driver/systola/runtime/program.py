@@ -5,15 +5,13 @@ from typing import Any
 
 from systola.compiler.pipeline import Compiled, compile_graph
 from systola.errors import InputError
-from systola.frontends import read_model
+from systola.frontends import import_file
 from systola.graph.validate import place
 from systola.quant.arithmetic import Arithmetic
 from systola.runtime import container, files
 from systola.runtime.files import PathLike
 from systola.spec.commands import Region
 from systola.spec.config import Config, ConfigLike, resolve
-
-DEFAULT_ARITHMETIC = "litert"
 
 _log = logging.getLogger("systola")
 
@@ -46,9 +44,10 @@ class Program:
 
 
 def compile(model: PathLike, config: ConfigLike = "small", *, arithmetic: str | None = None) -> Program:
-    """Compiles a .tflite file. `config` is a `Config`, a preset's name or the path of a TOML file."""
-    settings, rules = resolve(config), Arithmetic.named(arithmetic or DEFAULT_ARITHMETIC)
-    compiled = compile_graph(read_model(files.as_path(model)), settings, rules)
+    """Compiles a .tflite or .onnx file. `config` is a `Config`, a preset's name or a TOML file's path."""
+    settings, rules = resolve(config), arithmetic and Arithmetic.named(arithmetic)
+    imported = import_file(files.as_path(model))
+    compiled = compile_graph(imported.graph, settings, rules or Arithmetic.named(imported.arithmetic))
     for notice in compiled.notices:
         _log.warning(notice)
     return Program(compiled)

@@ -3,13 +3,13 @@
 An 8-bit operator has so few inputs that its constants are taken from, or proved against, its golden kernel.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from systola.compiler.constants import fit_sum, lane_scales
+from systola.compiler.constants import fit_scale, fit_sum, lane_scales
 from systola.compiler.layers import ArraySweep, Epilogue, Layer, Operand
-from systola.compiler.lowering.context import Context, lowers
+from systola.compiler.lowering.context import Context, StaysOnHostError, lowers
 from systola.compiler.lowering.sweeps import (
     SIGNED_BYTES,
     codes,
@@ -22,10 +22,14 @@ from systola.compiler.lowering.sweeps import (
 from systola.compiler.views import Storage, Strided
 from systola.graph import operators as ops
 from systola.graph.model import Tensor
+from systola.quant.arithmetic import Family, qnnpack_multipliers
 from systola.quant.rounding import Rounding, requantize
 from systola.spec.commands import Mode, Sum
 
 Binary = ops.Add | ops.Sub | ops.Mul
+
+_PROVED = "under `onnxruntime`, [constants must exist](compiler.md#constants-that-are-proved) for its scales"
+_UNPROVED = "at these scales, no integer constants round every pair of codes as the framework's floats do"
 
 
 def all_codes(tensor: Tensor) -> np.ndarray:
@@ -99,20 +103,63 @@ def _fitted(operator: Binary, context: Context, fit: Sum) -> Layer:
     return Layer(context.node.name, choices[a], epilogues)
 
 
-def _in_three_steps(operator: ops.Add | ops.Sub, context: Context, sign: int) -> Layer:
+@dataclass(frozen=True)
+class _Recipe:
+    """A sum as a 32-bit term for each code of each operand, and the scaling of the two terms' total."""
+
+    terms: tuple[np.ndarray, np.ndarray]
+    scale: float
+    rounding: Rounding
+    offset: int = 0
+    """The part of the output's zero point that is in the terms."""
+
+
+def _centred(tensor: Tensor) -> np.ndarray:
+    return all_codes(tensor).astype(np.int64) - tensor.zero_point
+
+
+def _litert_recipe(context: Context, sign: int) -> _Recipe:
+    a, b = context.inputs
+    shift, *factors, last = context.arithmetic.add_scales(a.scale, b.scale, context.output.scale)
+    first, second = (
+        requantize(_centred(tensor) << shift, factor, Rounding.DOUBLE)
+        for tensor, factor in zip((a, b), factors, strict=True)
+    )
+    return _Recipe((first, sign * second), last, Rounding.DOUBLE)
+
+
+def _qnnpack_recipe(context: Context, sign: int) -> _Recipe:
+    a, b = context.inputs
+    first, second, shift = qnnpack_multipliers(a.scale, b.scale, context.output.scale)
+    return _Recipe((_centred(a) * first, sign * _centred(b) * second), 2.0**-shift, Rounding.SINGLE_AWAY)
+
+
+def _onnxruntime_recipe(context: Context, sign: int) -> _Recipe:
+    """Right where its float32 steps are exact, as when scales are powers of two. Ties go to even."""
+    (a, b), output = context.inputs, context.output
+    first, second = (
+        np.rint(_centred(t) * min(t.scale / output.scale, 2.0**7) * 2**14).astype(np.int64) for t in (a, b)
+    )
+    odd = output.zero_point % 2 * (sign > 0)
+    return _Recipe((first + (odd << 14), sign * second), 2.0**-14, Rounding.FLOAT32, odd)
+
+
+_RECIPES = {
+    Family.LITERT: _litert_recipe,
+    Family.ONNXRUNTIME: _onnxruntime_recipe,
+    Family.QNNPACK: _qnnpack_recipe,
+}
+
+
+def _in_three_steps(operator: ops.Add | ops.Sub, context: Context, recipe: _Recipe) -> Layer:
     """The framework's own recipe, for the rare scales that no linear sum reproduces.
 
     Tables give the four bytes of each scaled operand, the accumulators put them together, and the requant
     unit scales the sum.
     """
     output, rank = context.output, len(context.output.shape)
-    shift, *factors, last_factor = context.arithmetic.add_scales(
-        *(t.scale for t in [*context.inputs, output])
-    )
     sweeps, digits = [], []
-    for index, (tensor, factor) in enumerate(zip(context.inputs, factors, strict=True)):
-        centred = all_codes(tensor).astype(np.int64) - tensor.zero_point
-        scaled = requantize(centred << shift, factor, Rounding.DOUBLE) * (sign if index else 1)
+    for index, (tensor, scaled) in enumerate(zip(context.inputs, recipe.terms, strict=True)):
         for place in range(4):
             digit, storage = (
                 scaled.astype(np.int8),
@@ -121,44 +168,56 @@ def _in_three_steps(operator: ops.Add | ops.Sub, context: Context, sign: int) ->
             scaled = (scaled - digit) >> 8
             digits.append(Strided.dense(storage, tensor.shape, rank))
             sweeps += _looked_up(context, tensor, storage, digit)
-    scales, rounding = lane_scales(last_factor, Rounding.DOUBLE)
+    scales, rounding = lane_scales(recipe.scale, recipe.rounding)
+    zero_point = output.zero_point - recipe.offset
     for *sources, result in pieces(context, output.shape, *digits, context.elements(output)):
         terms = in_base_256([(index % 4, summing(view, SIGNED_BYTES)) for index, view in enumerate(sources)])
-        sweep = unscaled(terms[0], result, context.clamp(operator.activation))
-        sweeps.append(
-            replace(sweep, terms=terms, scales=scales, rounding=rounding, zero_point=output.zero_point)
-        )
+        sweep = unscaled(terms[0], result, context.clamp(operator.activation, zero_point))
+        sweeps.append(replace(sweep, terms=terms, scales=scales, rounding=rounding, zero_point=zero_point))
     return Layer(context.node.name, tuple(sweeps))
 
 
-@lowers(ops.Add, ops.Sub, method="vector unit")
+def _all_results(context: Context) -> np.ndarray:
+    """For each pair of codes, less the output's zero point."""
+    a, b = map(all_codes, context.inputs)
+    return (
+        context.golden([a[:, None], b[None]], shape=(256, 256)).astype(np.int64) - context.output.zero_point
+    )
+
+
+@lowers(ops.Add, ops.Sub, method="vector unit", limits=_PROVED)
 def _sum(operator: ops.Add | ops.Sub, context: Context) -> Layer:
     if layer := _with_a_scalar(context):
         return layer
-    (a, b), output = context.inputs, context.output
+    (a, b), output, family = context.inputs, context.output, context.arithmetic.family
     sign = -1 if isinstance(operator, ops.Sub) else 1
-    codes_a, codes_b = all_codes(a)[:, None], all_codes(b)[None]
-    clamp = context.clamp(operator.activation)
-    fit = fit_sum(
-        codes_a.astype(np.int64) - a.zero_point,
-        codes_b.astype(np.int64) - b.zero_point,
-        context.golden([codes_a, codes_b], shape=(256, 256)).astype(np.int64) - output.zero_point,
-        (clamp.low, clamp.high),
-        (a.scale / output.scale, sign * b.scale / output.scale),
-    )
-    return _fitted(operator, context, fit) if fit else _in_three_steps(operator, context, sign)
+    results, clamp = _all_results(context), context.clamp(operator.activation)
+    ratios = a.scale / output.scale, sign * b.scale / output.scale
+    if family is Family.QNNPACK:
+        first, second, shift = qnnpack_multipliers(a.scale, b.scale, output.scale)
+        ratios = first / 2**shift, sign * second / 2**shift
+    if fit := fit_sum(_centred(a)[:, None], _centred(b)[None], results, (clamp.low, clamp.high), ratios):
+        return _fitted(operator, context, fit)
+    recipe = _RECIPES[family](context, sign)
+    totals = requantize(np.add.outer(*recipe.terms), recipe.scale, recipe.rounding) - recipe.offset
+    if not np.array_equal(totals.clip(clamp.low, clamp.high), results):
+        raise StaysOnHostError(_UNPROVED)
+    return _in_three_steps(operator, context, recipe)
 
 
-@lowers(ops.Mul, method="vector unit")
+@lowers(ops.Mul, method="vector unit", limits=_PROVED)
 def _multiply(operator: ops.Mul, context: Context) -> Layer:
     if layer := _with_a_scalar(context):
         return layer
-    (a, b), arithmetic = context.inputs, context.arithmetic
-    scales, rounding = lane_scales(
-        arithmetic.scales(operator.NAME, a.scale, b.scale, context.output.scale),
-        arithmetic.rounding(operator.NAME, a.dtype),
-    )
-    clamp = context.clamp(operator.activation)
+    (a, b), arithmetic, clamp = context.inputs, context.arithmetic, context.clamp(operator.activation)
+    scale = arithmetic.scales(operator.NAME, a.scale, b.scale, context.output.scale).item()
+    rule = arithmetic.rounding(operator.NAME, a.dtype)
+    products, results = np.outer(_centred(a), _centred(b)), _all_results(context)
+    if not np.array_equal(requantize(products, scale, rule).clip(clamp.low, clamp.high), results):
+        if (fit := fit_scale(products, results, (clamp.low, clamp.high))) is None:
+            raise StaysOnHostError(_UNPROVED)
+        scale, rule = fit, Rounding.FLOAT64
+    scales, rounding = lane_scales(scale, rule)
     sweeps = (
         replace(sweep, mode=Mode.MULTIPLY, scales=scales, rounding=rounding, clamp=clamp)
         for sweep in _with_operand(operator, context, a, b, Sum())

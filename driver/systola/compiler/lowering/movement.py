@@ -126,18 +126,25 @@ def _even_runs(picks: Sequence[int], length: int) -> Iterator[tuple[range, int, 
 
 @lowers(ops.ResizeNearestNeighbor, method="strided copies")
 def _resize(operator: ops.ResizeNearestNeighbor, context: Context) -> Layer:
-    """Along the rows, and then along the columns."""
-    (batch, height, width, channels), output = context.input.shape, context.output
+    _, height, width, _ = context.input.shape
     positions = np.arange(height * width, dtype=np.int32).reshape(1, height, width, 1)
     picked = context.golden([positions], shape=(1, *operator.size, 1), dtype=positions.dtype)[0, :, :, 0]
-    middle_shape = (batch, height, operator.size[1], channels)
+    rows, columns = (picked[:, 0] // width).tolist(), (picked[0] % width).tolist()
+    return _resample(ops.Resample(tuple(rows), tuple(columns)), context)
+
+
+@lowers(ops.Resample, method="strided copies")
+def _resample(operator: ops.Resample, context: Context) -> Layer:
+    """Along the rows, and then along the columns."""
+    (batch, height, _, channels), output = context.input.shape, context.output
+    middle_shape = (batch, height, len(operator.columns), channels)
     middle = Strided.dense(context.temporary("rows", math.prod(middle_shape)), middle_shape)
     sweeps = []
     for axis, picks, source, result, shape in (
-        (2, picked[0] % width, context.elements(context.input), middle, middle_shape),
-        (1, picked[:, 0] // width, middle, context.elements(output), output.shape),
+        (2, operator.columns, context.elements(context.input), middle, middle_shape),
+        (1, operator.rows, middle, context.elements(output), output.shape),
     ):
-        for outputs, first, step in _even_runs(picks.tolist(), context.input.shape[axis]):
+        for outputs, first, step in _even_runs(picks, context.input.shape[axis]):
             ends = (
                 array.sliced((0,) * axis + (start,), (1,) * axis + (stride,))
                 for array, start, stride in ((source, first, step), (result, outputs.start, outputs.step))

@@ -2,51 +2,79 @@
 
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from systola.compiler.constants import fixed_point_scale, reciprocal
-from systola.compiler.layers import Layer, Sweep
+from systola.compiler.constants import fixed_point_scale, lane_scales, reciprocal
+from systola.compiler.layers import ArraySweep, Layer, Sweep
 from systola.compiler.lowering.context import Context, StaysOnHostError, lowers
 from systola.compiler.lowering.sweeps import codes, summing, unscaled
 from systola.compiler.views import View
-from systola.graph.operators import Activation, AveragePool2D, MaxPool2D, Mean, ReduceMax, Window
-from systola.quant.rounding import quantize_multiplier
-from systola.spec.commands import Combine, Round
+from systola.graph.operators import Activation, AveragePool2D, MaxPool2D, Mean, MeanPool2D, ReduceMax, Window
+from systola.quant.arithmetic import Family, mean_scale
+from systola.quant.rounding import Rounding, quantize_multiplier
+from systola.spec.commands import Clamp, Codes, Combine, Round
 
 _ADJACENT = "the axes must be adjacent"
 
 
-def _runs(window: Window, axis: int, inputs: int, outputs: int) -> Iterator[tuple[range, int]]:
-    """Runs of outputs whose windows cover equally many inputs along `axis`, each with that number."""
-
-    def covered(output: int) -> int:
-        start = output * window.stride[axis] - window.padding[axis]
-        return min(start + window.size[axis], inputs) - max(start, 0)
-
-    for count, run in itertools.groupby(range(outputs), covered):
+def _runs(counts: Sequence[int]) -> Iterator[tuple[range, int]]:
+    """Runs of outputs with equal counts, each with that count."""
+    for count, run in itertools.groupby(range(len(counts)), counts.__getitem__):
         members = list(run)
         yield range(members[0], members[-1] + 1), count
 
 
-@lowers(AveragePool2D, method="array")
-def _average(operator: AveragePool2D, context: Context) -> Layer:
-    """The divisor leaves out padding, so each rectangle of outputs with one divisor is its own sweep."""
-    window, clamp = operator.window, context.clamp(operator.activation, zero_point=0)
-    sweeps = []
+def _sums(context: Context, pool: MeanPool2D, own: Codes, clamp: Clamp) -> Iterator[tuple[ArraySweep, int]]:
+    """Padding changes the divisor, so each rectangle of outputs with one divisor is its own sweep."""
+    window = pool.window
     for source, result in zip(context.images(context.input), context.images(context.output), strict=True):
-        runs = (_runs(window, axis, source.shape[axis], result.shape[axis]) for axis in (0, 1))
+        runs = (_runs(pool.counts(axis, source.shape[axis], result.shape[axis])) for axis in (0, 1))
         for (rows, height), (columns, width) in itertools.product(*runs):
             padding = (
                 window.padding[0] - rows.start * window.stride[0],
                 window.padding[1] - columns.start * window.stride[1],
             )
-            term = summing(source, codes(context.input, zero_point=0), replace(window, padding=padding))
-            sweep = unscaled(term, result.crop(rows, columns), clamp)
-            sweeps.append(replace(sweep, scales=(reciprocal(height * width),)))
-    return Layer(context.node.name, tuple(sweeps))
+            term = summing(source, own, replace(window, padding=padding))
+            yield unscaled(term, result.crop(rows, columns), clamp), height * width
+
+
+@lowers(AveragePool2D, method="array")
+def _average(operator: AveragePool2D, context: Context) -> Layer:
+    own, clamp = codes(context.input, zero_point=0), context.clamp(operator.activation, zero_point=0)
+    sums = _sums(context, MeanPool2D(operator.window), own, clamp)
+    return Layer(context.node.name, tuple(replace(sweep, scales=(reciprocal(n),)) for sweep, n in sums))
+
+
+def _divided(context: Context, sweep: ArraySweep, count: int) -> ArraySweep:
+    scales, rounding = lane_scales(
+        mean_scale(context.input.scale, context.output.scale, count), Rounding.FLOAT32
+    )
+    return replace(sweep, scales=scales, rounding=rounding, zero_point=context.output.zero_point)
+
+
+def _nears_a_tie(context: Context, count: int) -> bool:
+    """Whether adding `count` real values in float32 could put their mean on the other side of a step."""
+    source, ratio = context.input, context.input.scale / context.output.scale
+    limits, clamp = np.iinfo(source.dtype.name), context.clamp()
+    lowest, highest = limits.min - source.zero_point, limits.max - source.zero_point
+    ties = np.arange(clamp.low, clamp.high) + 0.5
+    nearest = np.rint(ties * count / ratio).clip(lowest * count, highest * count) * ratio / count
+    # Each step is off by at most 2**-24 of its result. Partial sums average half the largest whole one.
+    error = 2.0**-24 * (max(-lowest, highest) * ratio * (count / 2 + 2) + 4 * np.abs(ties) + 256)
+    return bool((np.abs(nearest - ties) <= error).any())
+
+
+@lowers(MeanPool2D, method="array", limits="under `onnxruntime`, no mean may lie on a tie")
+def _mean_pool(operator: MeanPool2D, context: Context) -> Layer:
+    sums = list(_sums(context, operator, codes(context.input), context.clamp()))
+    if context.arithmetic.family is Family.ONNXRUNTIME and any(
+        _nears_a_tie(context, count) for count in {count for _, count in sums}
+    ):
+        raise StaysOnHostError("some means lie on a tie, which ONNX Runtime's float32 sums decide")
+    return Layer(context.node.name, tuple(_divided(context, sweep, count) for sweep, count in sums))
 
 
 def _maximum(context: Context, source: View, result: View, window: Window, activation: Activation) -> Sweep:
@@ -85,10 +113,12 @@ def _reduce_max(operator: ReduceMax, context: Context) -> Layer:
 @lowers(Mean, method="array", limits=_ADJACENT)
 def _mean(operator: Mean, context: Context) -> Layer:
     source, result, window = _reduction(context, operator.axes)
-    multiplier, exponent = quantize_multiplier(min(context.input.scale / context.output.scale, 2.0**30))
     count = window.size[1]
+    sweep = unscaled(summing(source, codes(context.input), window), result, context.clamp())
+    if context.arithmetic.family is not Family.LITERT:
+        return Layer(context.node.name, (_divided(context, sweep, count),))
+    multiplier, exponent = quantize_multiplier(min(context.input.scale / context.output.scale, 2.0**30))
     headroom = min(count.bit_length() - 1, 31 + exponent)
     scale = fixed_point_scale((multiplier << headroom) // count, exponent - headroom)
-    sweep = unscaled(summing(source, codes(context.input), window), result, context.clamp())
     sweep = replace(sweep, scales=(scale,), rounding=Round.DOUBLE, zero_point=context.output.zero_point)
     return Layer(context.node.name, (sweep,))

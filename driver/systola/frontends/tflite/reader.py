@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from systola.errors import InputError
+from systola.frontends.imported import float_model
 from systola.frontends.tflite import folding, support
 from systola.frontends.tflite.container import FileOperator, FileTensor, ModelFile
 from systola.frontends.tflite.site import Converted, Converter, Site
@@ -33,11 +34,11 @@ def unique_names(file: ModelFile) -> list[str]:
     return names
 
 
-def to_graph(file: ModelFile) -> Graph:
+def to_graph(file: ModelFile, path: str) -> Graph:
     """The error for a file that cannot be read has a line for each problem."""
     unsupported = support.unsupported(file)
     if any(t.type == "FLOAT32" for t in file.tensors) and not any(map(_quantization, file.tensors)):
-        raise InputError("\n".join([support.FLOAT_MODEL, *unsupported]))
+        raise InputError("\n".join([float_model(path), *unsupported]))
     reader = _Reader(file)
     notices = [notice for index in file.inputs for notice in reader.bind(index)]
     nodes = [node for index, operator in enumerate(file.operators) for node in reader.read(index, operator)]

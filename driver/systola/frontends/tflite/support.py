@@ -3,17 +3,12 @@
 from collections import defaultdict
 from dataclasses import replace
 
+from systola.frontends.imported import listed
 from systola.frontends.tflite import converters, folding
 from systola.frontends.tflite.container import FileOperator, ModelFile
 from systola.frontends.tflite.site import Converted, Converter, Site
 from systola.graph import custom
 from systola.graph.signatures import output_shapes
-
-FLOAT_MODEL = (
-    "this is a float model (none of its tensors is quantized); "
-    "apply the LiteRT converter's full-integer quantization (optimizations=[tf.lite.Optimize.DEFAULT], "
-    "a representative_dataset, and target_spec.supported_ops=[tf.lite.OpsSet.TFLITE_BUILTINS_INT8])"
-)
 
 
 def _custom(site: Site) -> Converted:
@@ -36,10 +31,6 @@ def node_name(index: int, operator: FileOperator) -> str:
     return f"{operator.kind.lower()}_{index}"
 
 
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
-
-
 def unsupported(file: ModelFile) -> list[str]:
     """A line for the operators that cannot be read, and one for further subgraphs."""
     missing, problems = defaultdict(list), []
@@ -48,7 +39,7 @@ def unsupported(file: ModelFile) -> list[str]:
             detail = f" {operator.options['CustomCode']!r}" if operator.kind == "CUSTOM" else ""
             missing[operator.kind + detail].append(node_name(index, operator))
     if missing:
-        found = "; ".join(f"{kind} ({_listed(names)})" for kind, names in missing.items())
+        found = "; ".join(f"{kind} ({listed(names)})" for kind, names in missing.items())
         is_custom = [kind.startswith("CUSTOM ") for kind in missing]
         remedies = [f"For a CUSTOM one, {custom.HOW_TO_REGISTER}"] if any(is_custom) else []
         if not all(is_custom):

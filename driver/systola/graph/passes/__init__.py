@@ -1,6 +1,7 @@
 """Rewrites of a graph that leave every output as it was."""
 
+from systola.graph.passes.flattening import fold_flattenings
 from systola.graph.passes.layout import sink_transposes
 from systola.graph.passes.padding import fold_pads
 
-__all__ = ["fold_pads", "sink_transposes"]
+__all__ = ["fold_flattenings", "fold_pads", "sink_transposes"]

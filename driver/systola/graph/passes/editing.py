@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
+from types import UnionType
 
 from systola.graph.model import Graph, Node
 
@@ -12,7 +13,7 @@ def readers(graph: Graph) -> Counter[str]:
     return Counter(name for node in graph.nodes for name in set(node.inputs)) + Counter(graph.outputs)
 
 
-def without_unread(graph: Graph, nodes: Iterable[Node], kind: type) -> Graph:
+def without_unread(graph: Graph, nodes: Iterable[Node], kind: type | UnionType) -> Graph:
     """The graph with these nodes, less those of one kind whose output nothing reads any more."""
     kept: list[Node] = []
     read = set(graph.outputs)

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from systola.graph import operators as ops
+from systola.graph.curves import CURVES
 from systola.graph.model import Tensor
 from systola.graph.operators import Shape
 from systola.graph.signatures.checks import (
@@ -34,10 +35,15 @@ _CURVED = (*CODES, "float32")
 
 
 @output_shapes.register
-def _pool(operator: ops.AveragePool2D | ops.MaxPool2D, inputs: Tensors, outputs: Tensors) -> list[Shape]:
+def _pool(
+    operator: ops.AveragePool2D | ops.MaxPool2D | ops.MeanPool2D, inputs: Tensors, outputs: Tensors
+) -> list[Shape]:
     image, output = unary(inputs, outputs, REALS)
     check_rank(image, 4)
-    quantized_like(output, image)
+    if isinstance(operator, ops.MeanPool2D):
+        require(min(operator.counted) >= 0, f"the counted padding {operator.counted} is < 0")
+    else:
+        quantized_like(output, image)
     window = operator.window
     shapes = windowed(window, image, output, image.shape[3])
     require(window.dilation == (1, 1), f"has dilation {window.dilation}, but a pool takes none")
@@ -77,6 +83,21 @@ def _softmax(operator: ops.Softmax, inputs: Tensors, outputs: Tensors) -> list[S
     )
     _probabilities(output)
     return [source.shape]
+
+
+@output_shapes.register
+def _scaled_softmax(operator: ops.ScaledSoftmax, inputs: Tensors, outputs: Tensors) -> list[Shape]:
+    source, _ = unary(inputs, outputs, CODES)
+    require(source.shape, "the input has no axis")
+    return [source.shape]
+
+
+@output_shapes.register
+def _curve(operator: ops.Curve, inputs: Tensors, outputs: Tensors) -> list[Shape]:
+    name, given = operator.function, len(operator.parameters)
+    require(name in CURVES, f"function {name!r} is unknown; upgrade Systola")
+    require(given == CURVES[name][0], f"{name} has {given} parameters, but takes {CURVES[name][0]}")
+    return [unary(inputs, outputs, ["float32"])[0].shape]
 
 
 @output_shapes.register

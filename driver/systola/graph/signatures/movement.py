@@ -142,6 +142,15 @@ def _bilinear(operator: ops.ResizeBilinear, inputs: Tensors, outputs: Tensors) -
     return [(image.shape[0], *operator.size, image.shape[3])]
 
 
+@output_shapes.register
+def _resample(operator: ops.Resample | ops.Interpolate, inputs: Tensors, outputs: Tensors) -> list[Shape]:
+    image, _ = unary(inputs, outputs, NUMBERS if isinstance(operator, ops.Resample) else REALS)
+    check_rank(image, 4)
+    for positions, length in zip((operator.rows, operator.columns), image.shape[1:3], strict=True):
+        require(all(0 <= p <= length - 1 for p in positions), f"a position lies outside an axis of {length}")
+    return [(image.shape[0], len(operator.rows), len(operator.columns), image.shape[3])]
+
+
 def _blocked(operator: ops.SpaceToBatch | ops.BatchToSpace, inputs: Tensors, outputs: Tensors) -> Shape:
     shape, block = unary(inputs, outputs, NUMBERS)[0].shape, operator.block
     require(0 < len(block) < len(shape) and min(block) > 0, f"block {block} does not fit shape {shape}")

@@ -1,0 +1,1 @@
+"""Assembles a graph from the layers of a framework whose images are NCHW: ONNX and PyTorch."""

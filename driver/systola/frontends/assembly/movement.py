@@ -1,0 +1,181 @@
+"""Layers that move elements. Each works in the layout that it finds, on codes where it finds codes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from systola.frontends.assembly.builder import Builder, kind_of
+from systola.frontends.assembly.values import Format, Value, constant
+from systola.graph import operators as ops
+from systola.graph.operators import Shape
+from systola.graph.signatures import require
+from systola.graph.validate import check_shape
+
+NHWC = (0, 2, 3, 1)
+
+
+def axis_of(axis: int, rank: int) -> int:
+    require(-rank <= axis < rank, f"axis {axis} is outside a tensor of {rank} axes")
+    return axis % rank
+
+
+def _whole(builder: Builder, value: Value) -> Value:
+    """Scales along an axis do not survive a move, so such a constant becomes floats."""
+    return value if value.format else builder.dequantized(value)
+
+
+def _groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]]:
+    """The shortest runs of old axes that become runs of new ones. Axes of length 1 are left out."""
+    ends = [np.cumprod(shape).tolist() for shape in (old, new)]
+    groups, start = [], 1
+    for end in sorted(set(ends[0]) & set(ends[1]) - {1}):
+        before, after = (
+            [axis for axis, length in enumerate(shape) if length > 1 and start < own[axis] <= end]
+            for shape, own in zip((old, new), ends, strict=True)
+        )
+        groups.append((before, after))
+        start = end
+    return groups
+
+
+def reshape(builder: Builder, value: Value, shape: Sequence[int]) -> Value:
+    """Only axes that merge have to be in order, so an NHWC image mostly stays as it is."""
+    new = tuple(shape)
+    check_shape(new)
+    require(math.prod(new) == value.tensor.size, f"cannot reshape {value.shape} to {new}")
+    if new == value.shape:
+        return value
+    value = _whole(builder, value)
+    groups = sorted(_groups(value.shape, new), key=lambda group: min(map(value.order.index, group[0])))
+    orders = []
+    for side, lengths in enumerate((value.shape, new)):
+        moved = iter([axis for group in groups for axis in group[side]])
+        orders.append(tuple(axis if length == 1 else next(moved) for axis, length in enumerate(lengths)))
+    tensor = builder.viewed(builder.arranged(value, orders[0]), tuple(new[axis] for axis in orders[1]))
+    return Value(tensor, orders[1], value.real)
+
+
+def transpose(value: Value, permutation: Sequence[int]) -> Value:
+    axes = tuple(axis_of(axis, value.rank) for axis in permutation)
+    require(sorted(axes) == list(range(value.rank)), f"{axes} is not a permutation of {value.rank} axes")
+    return value.transposed(axes)
+
+
+def shuffled(builder: Builder, value: Value, parts: Shape, permutation: Shape, shape: Shape) -> Value:
+    return reshape(builder, transpose(reshape(builder, value, parts), permutation), shape)
+
+
+def common_order(values: Sequence[Value]) -> Shape:
+    """That of the largest value that is computed. Among equals, one that has left the framework's wins."""
+    return max(
+        values, key=lambda v: (not v.is_constant, v.tensor.size, list(v.order) != sorted(v.order))
+    ).order
+
+
+def sliced(builder: Builder, value: Value, ranges: dict[int, range]) -> Value:
+    value = _whole(builder, value)
+    whole = [range(length) for length in value.tensor.shape]
+    own = [ranges.get(axis, everything) for axis, everything in zip(value.order, whole, strict=True)]
+    if own == whole:
+        return value
+    operator = ops.Slice(tuple(r.start for r in own), tuple(r.step for r in own), tuple(map(len, own)))
+    return replace(value, tensor=builder.add(operator, [value.tensor], shape=operator.count))
+
+
+def split(builder: Builder, value: Value, axis: int, sizes: Sequence[int]) -> list[Value]:
+    value = _whole(builder, value)
+    operator = ops.Split(value.order.index(axis_of(axis, value.rank)), tuple(sizes))
+    parts = builder.add_many(operator, [value.tensor], [()] * len(sizes), kind_of(value.tensor))
+    return [replace(value, tensor=part) for part in parts]
+
+
+def concatenate(builder: Builder, values: Sequence[Value], axis: int, target: Format | None) -> Value:
+    """Floats whose codes differ in scale are joined as `target`'s codes or, without one, as floats."""
+    require(len({value.rank for value in values}) == 1, "its inputs differ in their number of axes")
+    first = values[0]
+    if not (first.format and all((v.format, v.real) == (first.format, first.real) for v in values)):
+        values = [builder.quantized(v, target) if target else builder.dequantized(v) for v in values]
+    order, kind = common_order(values), kind_of(values[0].tensor)
+    require(len({value.tensor.dtype for value in values}) == 1, "its inputs differ in type")
+    parts = [builder.arranged(value, order) for value in values]
+    operator = ops.Concatenation(order.index(axis_of(axis, first.rank)))
+    joined = builder.add(operator, [builder.viewed(part, part.shape, kind) for part in parts])
+    return Value(joined, order, values[0].real)
+
+
+def pad(
+    builder: Builder,
+    value: Value,
+    before: Sequence[int],
+    after: Sequence[int],
+    fill: float,
+    target: Format | None,
+) -> Value:
+    """A width below 0 crops."""
+    kept = [range(max(-b, 0), n + min(a, 0)) for b, n, a in zip(before, value.shape, after, strict=True)]
+    value = sliced(builder, value, dict(enumerate(kept)))
+    if max(*before, *after) <= 0:
+        return value
+    if value.real and fill != 0:
+        value = builder.quantized(value, target) if target else builder.dequantized(value)
+    if value.real and value.format:
+        fill = value.format.encode(fill).item()
+    require(float(fill).is_integer(), f"pads floats with {fill:g}, but only whole numbers are supported")
+    first, last = (tuple(max(widths[axis], 0) for axis in value.order) for widths in (before, after))
+    return replace(value, tensor=builder.add(ops.Pad(first, last, int(fill)), [value.tensor]))
+
+
+def gather(builder: Builder, value: Value, indices: Value, axis: int) -> Value:
+    """Constant indices at even steps are a slice."""
+    value, axis = _whole(builder, value), axis_of(axis, value.rank)
+    if indices.is_constant:
+        length, array = value.shape[axis], indices.array
+        require(array.dtype.kind == "i" and array.size, "its indices must be integers")
+        require(-length <= array.min() and array.max() < length, f"an index is outside an axis of {length}")
+        indices = constant(indices.tensor.name, array % length)
+        picks = indices.array.ravel().tolist()
+        step = picks[1] - picks[0] if len(picks) > 1 else 1
+        if step and list(run := range(picks[0], picks[-1] + step, step)[: len(picks)]) == picks:
+            shape = value.shape[:axis] + indices.shape + value.shape[axis + 1 :]
+            return reshape(builder, sliced(builder, value, {axis: run}), shape)
+    operands = [builder.arranged(value), builder.arranged(indices)]
+    return Value.of(builder.add(ops.Gather(axis), operands), value.real)
+
+
+def resampled(builder: Builder, value: Value, picks: dict[int, Sequence[int]]) -> Value:
+    """`picks` has the input's index for each output, along the axes that change."""
+    picks = {axis: own for axis, own in picks.items() if list(own) != list(range(value.shape[axis]))}
+    if not picks:
+        return value
+    if value.rank == 4 and len(picks) <= 2:
+        value, (order, (rows, columns)) = _whole(builder, value), as_image(value, list(picks))
+        operator = ops.Resample(
+            *(tuple(picks.get(axis, range(value.shape[axis]))) for axis in (rows, columns))
+        )
+        return Value(builder.add(operator, [builder.arranged(value, order)]), order, value.real)
+    for axis, own in picks.items():
+        value = gather(builder, value, constant(f"{builder.layer}/indices", np.array(own, np.int64)), axis)
+    return value
+
+
+def extended(builder: Builder, value: Value, before: Sequence[int], after: Sequence[int], mode: Any) -> Value:
+    """Pads with the value's own elements, by one of `numpy.pad`'s modes."""
+    require(min(*before, *after) >= 0, f"pads by {mode} with a width below 0")
+    check_shape(tuple(map(sum, zip(before, value.shape, after, strict=True))))
+    picks = (
+        np.pad(np.arange(n), (b, a), mode).tolist()
+        for b, n, a in zip(before, value.shape, after, strict=True)
+    )
+    return resampled(builder, value, dict(enumerate(picks)))
+
+
+def as_image(value: Value, axes: Sequence[int]) -> tuple[Shape, Shape]:
+    """An order of four axes in which these are rows and columns, and those two. Its own order comes first."""
+    others = [axis for axis in range(4) if axis not in axes]
+    spatial = sorted([*axes, *others[2:]])
+    choices = (value.order, NHWC, (others[0], *spatial, others[1]))
+    order = next(order for order in choices if set(axes) <= set(order[1:3]) and order[1] < order[2])
+    return order, order[1:3]

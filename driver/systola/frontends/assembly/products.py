@@ -1,0 +1,237 @@
+"""Convolutions and matrix products."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from systola.frontends.assembly.builder import Builder
+from systola.frontends.assembly.movement import NHWC, reshape
+from systola.frontends.assembly.values import FLOAT, Format, Value, along, constant
+from systola.graph import operators as ops
+from systola.graph.model import Quantization, Tensor
+from systola.graph.operators import Shape
+from systola.graph.signatures import check_window, require
+from systola.graph.validate import check_shape
+
+
+@dataclass(frozen=True)
+class Sliding:
+    """A window over one or two axes, and the output's lengths along them."""
+
+    size: Sequence[int]
+    stride: Sequence[int]
+    dilation: Sequence[int]
+    before: Sequence[int]
+    output: Sequence[int]
+
+    @property
+    def window(self) -> ops.Window:
+        window = ops.Window(_pair(self.size), _pair(self.stride), _pair(self.dilation), _pair(self.before, 0))
+        check_window(window)
+        return window
+
+    def shape(self, batch: int, channels: int) -> Shape:
+        """Of the output, as NHWC."""
+        return batch, *_pair(self.output), channels
+
+    def result(self, builder: Builder, tensor: Tensor, real: bool) -> Value:
+        batch, *_, channels = tensor.shape
+        return reshape(builder, Value(tensor, NHWC, real), (batch, channels, *self.output))
+
+
+def _pair(values: Sequence[int], missing: int = 1) -> tuple[int, int]:
+    return (missing, values[0]) if len(values) == 1 else (values[0], values[1])
+
+
+def check_image(value: Value) -> None:
+    require(value.rank in (3, 4), f"has an input of shape {value.shape}, but only 1-D and 2-D are supported")
+
+
+def image(builder: Builder, value: Value) -> Tensor:
+    """As NHWC. A 1-D signal is an image of height 1."""
+    check_image(value)
+    return builder.arranged(reshape(builder, value, (*value.shape[:2], *_pair(value.shape[2:]))), NHWC)
+
+
+def is_integer(source: Value, weights: Value, channel_axis: int) -> bool:
+    """Whether the product can be taken of the codes."""
+    quantization = weights.tensor.quantization
+    if not (source.real and source.format and weights.real and quantization):
+        return False
+    scaled_by_output = len(quantization.scales) == 1 or weights.order[quantization.axis] == channel_axis
+    return scaled_by_output and weights.tensor.dtype.itemsize <= source.tensor.dtype.itemsize <= 2
+
+
+def _steps(source: Tensor, weights: Tensor) -> np.ndarray:
+    """What one unit of each channel's accumulator is worth."""
+    assert weights.quantization is not None
+    with np.errstate(over="ignore"):
+        return np.float32(source.scale) * np.array(weights.quantization.scales, FLOAT)
+
+
+def _integer_bias(bias: Value, steps: np.ndarray) -> np.ndarray:
+    """Codes at the accumulator's scale are taken as they are, and floats are rounded to it."""
+    data, quantization = bias.tensor.data, bias.tensor.quantization
+    assert data is not None
+    if data.dtype == np.int32 and (
+        quantization is None
+        or (not any(quantization.zero_points) and np.allclose(quantization.scales, steps, rtol=1e-3, atol=0))
+    ):
+        return data.ravel()
+    with np.errstate(all="ignore"):
+        rounded = np.rint(bias.array.ravel() / steps)
+    require(
+        np.all(np.abs(rounded) < 2**31), f"bias {bias.tensor.name!r} does not fit int32 at its layer's scale"
+    )
+    return rounded.astype(np.int32)
+
+
+def _product(
+    builder: Builder,
+    operator: ops.Operator,
+    operands: Sequence[Tensor],
+    bias: Value | None,
+    shape: Shape,
+    target: Format | None,
+) -> Tensor:
+    """Of floats, or of codes. Without a `target`, the host scales the codes' raw sums to floats."""
+    (source, weights), channels = operands, shape[-1]
+    if bias:
+        require(
+            bias.is_constant and bias.tensor.size in (1, channels),
+            f"its bias must be a constant with a value for each of {channels} outputs",
+        )
+
+    def vector(role: str, values: np.ndarray) -> list[Tensor]:
+        return [constant(f"{builder.layer}/{role}", np.broadcast_to(values.ravel(), channels).copy()).tensor]
+
+    if source.quantization is None:
+        return builder.add(operator, [*operands, *(vector("bias", bias.array) if bias else [])], FLOAT, shape)
+    steps = _steps(source, weights)
+    float_bias = bias if bias and not target and bias.tensor.dtype == FLOAT else None
+    inputs = [*operands, *(vector("bias", _integer_bias(bias, steps)) if bias and not float_bias else [])]
+    if target:
+        return builder.add(operator, inputs, target, shape)
+    sums = builder.add(
+        operator, inputs, np.dtype(np.int32 if source.dtype.itemsize == 1 else np.int64), shape
+    )
+    floats = builder.add(ops.Cast(), [sums], FLOAT, role="cast")
+    scaled = builder.add(ops.Mul(), [floats, *vector("scales", steps)], role="scale")
+    return (
+        builder.add(ops.Add(), [scaled, *vector("bias", float_bias.array)], role="bias")
+        if float_bias
+        else scaled
+    )
+
+
+def _operands(builder: Builder, source: Value, weights: Value, channel_axis: int) -> tuple[Value, Value]:
+    if is_integer(source, weights, channel_axis):
+        return source, weights
+    builder.inexact.append(builder.layer)
+    return builder.dequantized(source), builder.dequantized(weights)
+
+
+def _kernel(builder: Builder, weights: Value, sliding: Sliding) -> Value:
+    """With four axes."""
+    require(weights.is_constant, "its weights are computed, but must be constants")
+    tensor = builder.arranged(weights)
+    assert tensor.data is not None
+    data = tensor.data.reshape(*tensor.shape[:2], *sliding.window.size)
+    return constant(tensor.name, data, tensor.quantization)
+
+
+def convolution(
+    builder: Builder,
+    source: Value,
+    weights: Value,
+    bias: Value | None,
+    sliding: Sliding,
+    groups: int,
+    target: Format | None,
+) -> Value:
+    """Weights are (outputs, inputs of one group, ...)."""
+    source, weights = _operands(builder, source, _kernel(builder, weights, sliding), 0)
+    (batch, channels, *_), (outputs, depth, *_) = source.shape, weights.shape
+    require(depth * groups == channels, f"{groups} groups of {depth} are not the input's {channels} channels")
+    depthwise = depth == 1 and groups > 1
+    operator = (ops.DepthwiseConv2D if depthwise else ops.Conv2D)(sliding.window)
+    operands = image(builder, source), builder.arranged(weights, (1, 2, 3, 0) if depthwise else NHWC)
+    result = _product(builder, operator, operands, bias, sliding.shape(batch, outputs), target)
+    return sliding.result(builder, result, result.dtype != FLOAT)
+
+
+def _ungrouped(weights: Tensor, groups: int) -> Value:
+    """A transposed convolution's weights for all its outputs, with zeros between the groups."""
+    assert weights.data is not None
+    inputs, share, *size = weights.shape
+    require(groups > 0 and inputs % groups == 0, f"{groups} groups do not divide {inputs} input channels")
+    check_shape((inputs, share * groups, *size))
+    data, quantization = np.zeros((inputs, share * groups, *size), weights.dtype), weights.quantization
+    if quantization:
+        if len(quantization.scales) > 1:
+            quantization = Quantization(quantization.scales * groups, quantization.zero_points * groups, 1)
+        data[...] = along(quantization.zero_points, 1, 4)
+    for group, block in enumerate(np.split(weights.data, groups)):
+        data[group * len(block) :][: len(block), group * share : (group + 1) * share] = block
+    return constant(weights.name, data, quantization)
+
+
+def transposed_convolution(
+    builder: Builder,
+    source: Value,
+    weights: Value,
+    bias: Value | None,
+    sliding: Sliding,
+    groups: int,
+    target: Format | None,
+) -> Value:
+    """Weights are (inputs, outputs of one group, ...)."""
+    source, weights = _operands(builder, source, _kernel(builder, weights, sliding), 1)
+    weights = _ungrouped(weights.tensor, groups)
+    operands = image(builder, source), builder.arranged(weights, (1, 2, 3, 0))
+    shape = sliding.shape(source.shape[0], weights.shape[1])
+    result = _product(builder, ops.TransposeConv(sliding.window), operands, bias, shape, target)
+    return sliding.result(builder, result, result.dtype != FLOAT)
+
+
+def last_axis_last(value: Value, axis: int = -1) -> Shape:
+    """The value's order with one axis moved to the end."""
+    return (*(other for other in value.order if other != axis % value.rank), axis % value.rank)
+
+
+def dense(
+    builder: Builder, source: Value, weights: Value, bias: Value | None, target: Format | None
+) -> Value:
+    """Weights are a constant of (outputs, inputs)."""
+    source, weights = _operands(builder, source, weights, 0)
+    require(
+        source.shape[-1:] == weights.shape[1:],
+        f"an input of shape {source.shape} does not fit weights for {weights.shape[1:]} inputs",
+    )
+    order = last_axis_last(source)
+    rows = builder.arranged(source, order)
+    shape = (*rows.shape[:-1], weights.shape[0])
+    result = _product(builder, ops.FullyConnected(), (rows, builder.arranged(weights)), bias, shape, target)
+    return Value(result, order, result.dtype != FLOAT)
+
+
+def matmul(builder: Builder, a: Value, b: Value, target: Format | None) -> Value:
+    """As numpy's."""
+    require(a.rank and b.rank, "an operand has no axis")
+    if b.is_constant and b.rank == 2:
+        return dense(builder, a, b.transposed((1, 0)), None, target)
+    if b.rank == 1:
+        result = matmul(builder, a, reshape(builder, b, (*b.shape, 1)), target)
+        return reshape(builder, result, result.shape[:-1])
+    if a.rank == 1:
+        result = matmul(builder, reshape(builder, a, (1, *a.shape)), b, target)
+        return reshape(builder, result, result.shape[:-2] + result.shape[-1:])
+    a, b = _operands(builder, a, b, -1)
+    adjoint = b.order[-1] == b.rank - 2
+    right = builder.arranged(b, (*range(b.rank - 2), b.rank - 1, b.rank - 2) if adjoint else None)
+    shape = (*np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1])
+    stack = _product(
+        builder, ops.BatchMatMul(adjoint_b=adjoint), (builder.arranged(a), right), None, shape, target
+    )
+    return Value.of(stack, stack.dtype != FLOAT)

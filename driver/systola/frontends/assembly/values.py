@@ -1,0 +1,119 @@
+"""A framework's tensors, and how the graph holds them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from systola.graph.model import Quantization, Tensor
+from systola.graph.operators import Shape
+from systola.graph.validate import check_tensor
+
+FLOAT = np.dtype(np.float32)
+
+
+@dataclass(frozen=True)
+class Format:
+    """A type of codes, with one scale and one zero point."""
+
+    dtype: np.dtype
+    scale: float = 1.0
+    zero_point: int = 0
+
+    @property
+    def quantization(self) -> Quantization:
+        return Quantization((self.scale,), (self.zero_point,))
+
+    @property
+    def limits(self) -> tuple[int, int]:
+        limits = np.iinfo(self.dtype.name)
+        return limits.min, limits.max
+
+    def encode(self, values: ArrayLike) -> np.ndarray:
+        return encoded(values, self.scale, self.zero_point, self.dtype)
+
+    def levels(self) -> np.ndarray:
+        """The value of each code, from the lowest up."""
+        low, high = self.limits
+        with np.errstate(over="ignore"):
+            return (np.arange(low, high + 1) - self.zero_point).astype(FLOAT) * np.float32(self.scale)
+
+
+def encoded(values: ArrayLike, scales: ArrayLike, zero_points: ArrayLike, dtype: np.dtype) -> np.ndarray:
+    """As ONNX quantizes: a float32 division, with ties to even."""
+    limits = np.iinfo(dtype.name)
+    with np.errstate(all="ignore"):
+        steps = np.rint(np.nan_to_num(np.asarray(values, FLOAT) / np.asarray(scales, FLOAT)))
+    return np.asarray(
+        np.clip(steps.astype(np.float64) + np.asarray(zero_points), limits.min, limits.max), dtype
+    )
+
+
+def along(values: ArrayLike, axis: int, rank: int) -> np.ndarray:
+    """Shaped to broadcast along one axis."""
+    return np.reshape(values, [-1 if index == axis else 1 for index in range(rank)])
+
+
+@dataclass(frozen=True)
+class Value:
+    """A framework's tensor. The graph holds it with its axes in `order`, so a transpose moves nothing."""
+
+    tensor: Tensor
+    order: Shape
+    real: bool = False
+    """The framework has floats here, and the graph the codes that stand for them."""
+
+    @staticmethod
+    def of(tensor: Tensor, real: bool = False) -> "Value":
+        return Value(tensor, tuple(range(len(tensor.shape))), real)
+
+    @property
+    def rank(self) -> int:
+        return len(self.order)
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.tensor.shape[self.order.index(axis)] for axis in range(self.rank))
+
+    @property
+    def is_constant(self) -> bool:
+        return self.tensor.data is not None
+
+    @property
+    def format(self) -> Format | None:
+        """None unless the graph holds codes with one scale."""
+        quantization = self.tensor.quantization
+        if quantization is None or len(quantization.scales) > 1:
+            return None
+        return Format(self.tensor.dtype, self.tensor.scale, self.tensor.zero_point)
+
+    @property
+    def byte_format(self) -> Format | None:
+        """None unless it is 8-bit codes that stand for floats."""
+        return self.format if self.real and self.tensor.dtype.itemsize == 1 else None
+
+    @property
+    def array(self) -> np.ndarray:
+        """A constant as the framework has it."""
+        data, quantization = self.tensor.data, self.tensor.quantization
+        assert data is not None
+        if self.real and quantization:
+            scales, zero_points = (
+                along(values, quantization.axis, data.ndim)
+                for values in (quantization.scales, quantization.zero_points)
+            )
+            with np.errstate(over="ignore"):
+                data = np.asarray((data - zero_points).astype(FLOAT) * scales.astype(FLOAT))
+        return data.transpose(np.argsort(self.order))
+
+    def transposed(self, permutation: Shape) -> "Value":
+        return replace(self, order=tuple(permutation.index(axis) for axis in self.order))
+
+
+def constant(name: str, data: ArrayLike, quantization: Quantization | None = None) -> Value:
+    """With a quantization, `data` is codes that stand for floats."""
+    array = np.asarray(data)
+    tensor = Tensor(name, array.shape, array.dtype, quantization, array)
+    if quantization:
+        check_tensor(tensor)
+    return Value.of(tensor, real=quantization is not None)

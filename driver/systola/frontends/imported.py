@@ -1,0 +1,44 @@
+"""What every front end gives."""
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from systola.graph.model import Graph
+from systola.graph.operators import Shape
+
+INEXACT = "computes this in float32, in an order of its own, so a result near a tie can differ by one step"
+
+
+class Origin(NamedTuple):
+    """A graph's tensor is the framework's tensor `name`, transposed by `order`."""
+
+    name: str
+    order: Shape
+
+
+@dataclass(frozen=True)
+class Imported:
+    graph: Graph
+    """It has passed `validate`."""
+    arithmetic: str
+    """The default for its kind of model."""
+    origins: Mapping[str, Origin] = field(default_factory=dict)
+    """Where the framework's names and layouts are not the graph's."""
+    trace: bytes = field(default=b"", repr=False)
+    """For a model that has no file, what its framework needs to run it again."""
+
+
+def listed(names: Sequence[str]) -> str:
+    return ", ".join(names[:8]) + (f" and {len(names) - 8} more" if len(names) > 8 else "")
+
+
+def float_model(path: str) -> str:
+    own = Path(path)
+    model, result = shlex.quote(path), shlex.quote(f"{own.stem}_int8{own.suffix}")
+    return (
+        "this is a float model (none of its tensors is quantized); quantize it with: "
+        f"systola quantize {model} --calibration FILE -o {result}"
+    )

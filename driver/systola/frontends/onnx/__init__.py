@@ -1,0 +1,1 @@
+"""Reads .onnx files. Its modules need the `onnx` package."""

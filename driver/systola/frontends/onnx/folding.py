@@ -1,0 +1,71 @@
+"""Nodes whose results are known at import: constants, shapes, and arithmetic on those."""
+
+import numpy as np
+import onnx
+
+from systola.errors import InputError
+from systola.frontends.assembly.values import Value, constant
+from systola.frontends.onnx import file
+from systola.frontends.onnx.site import Site, converts
+from systola.graph.signatures import require
+
+FOLDED = frozenset(
+    "Abs Add And Cast Ceil Concat Constant ConstantOfShape Div Equal Expand Flatten Floor Gather Greater "  # noqa: SIM905
+    "Identity Less Max Min Mod Mul Neg Not Or Pow Range Reciprocal ReduceProd Reshape Round Slice Split Sqrt "
+    "Squeeze Sub Tile Transpose Unsqueeze Where".split()
+)
+
+
+def can_fold(site: Site) -> bool:
+    """Quantized constants keep their codes, and so go the way of computed tensors."""
+    known = all(value is None or (value.is_constant and not value.real) for value in site.inputs)
+    return known and site.node.op_type in FOLDED
+
+
+def _check_sizes(site: Site, feeds: dict[str, np.ndarray]) -> None:
+    """Before anything is allocated."""
+    types = {
+        name: onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        for name, x in feeds.items()
+    }
+    small = {name: onnx.numpy_helper.from_array(x) for name, x in feeds.items() if x.size <= 1024}
+    schema = onnx.defs.get_schema(site.node.op_type, site.opset)
+    inferred = onnx.shape_inference.infer_node_outputs(schema, site.node, types, small)
+    for name in site.node.output:
+        result = inferred[name].tensor_type
+        file.dtype_of(result.elem_type)
+        known = result.HasField("shape") and all(axis.HasField("dim_value") for axis in result.shape.dim)
+        require(known, "the shape of its result is unknown")
+        file.check_size(tuple(axis.dim_value for axis in result.shape.dim))
+
+
+def fold(site: Site) -> list[Value]:
+    """By ONNX's own reference kernels."""
+    node = site.node
+    if node.op_type == "Constant" and "value" in site.unread:
+        return [constant(node.output[0], file.array_of(site.attribute("value", None, onnx.TensorProto)))]
+    from onnx.reference import ReferenceEvaluator
+
+    feeds = {name: value.array for name, value in zip(node.input, site.inputs, strict=True) if value}
+    require("sparse_value" not in site.unread, "sparse constants are not supported; export them dense")
+    site.unread.clear()
+    try:
+        _check_sizes(site, feeds)
+        with np.errstate(all="ignore"):
+            results = ReferenceEvaluator(node, opsets={"": site.opset}).run(None, feeds)
+    except InputError:
+        raise
+    except Exception as error:  # The reference kernels let through whatever numpy raises.
+        raise InputError(f"cannot be computed: {error}") from None
+    return [constant(name, result) for name, result in zip(node.output, results, strict=True)]
+
+
+@converts("Shape")
+def _shape(site: Site) -> Value:
+    lengths = site[0].shape[site.attribute("start", 0) : site.attribute("end", site[0].rank)]
+    return constant(site.node.output[0], np.array(lengths, np.int64))
+
+
+@converts("Size")
+def _size(site: Site) -> Value:
+    return constant(site.node.output[0], np.int64(site[0].tensor.size))

@@ -1,0 +1,135 @@
+"""What a converter is given."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+
+from systola.errors import InputError
+from systola.frontends.assembly.builder import Builder
+from systola.frontends.assembly.values import FLOAT, Format, Value
+from systola.graph.signatures import require
+
+_TYPE = onnx.AttributeProto
+_ATTRIBUTE_TYPES = {
+    int: _TYPE.INT,
+    float: _TYPE.FLOAT,
+    str: _TYPE.STRING,
+    list: _TYPE.INTS,
+    onnx.TensorProto: _TYPE.TENSOR,
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The codes that a float tensor will become, whichever way it is read."""
+
+    format: Format
+    fused: bool = True
+    """Whether ONNX Runtime sees that too, and so gives the tensor's producer an integer kernel."""
+
+
+@dataclass
+class Site:
+    """A node as the file has it. An attribute that no converter reads gets the node refused."""
+
+    node: onnx.NodeProto
+    opset: int
+    builder: Builder
+    inputs: Sequence[Value | None]
+    target: Target | None = None
+    unread: dict[str, onnx.AttributeProto] = field(default_factory=dict)
+
+    @property
+    def format(self) -> Format | None:
+        return self.target.format if self.target else None
+
+    @property
+    def fused_format(self) -> Format | None:
+        return self.format if self.target and self.target.fused else None
+
+    def optional(self, index: int) -> Value | None:
+        return self.inputs[index] if index < len(self.inputs) else None
+
+    def __getitem__(self, index: int) -> Value:
+        if (value := self.optional(index)) is None:
+            raise InputError(f"lacks input {index}")
+        return value
+
+    def array(self, index: int) -> np.ndarray:
+        value = self[index]
+        require(
+            value.is_constant, f"input {index} is computed, but must be a constant; export with fixed shapes"
+        )
+        return value.array
+
+    def attribute(self, name: str, default: Any, kind: type | None = None) -> Any:
+        """Of the type of `default`, or else of `kind`."""
+        if (attribute := self.unread.pop(name, None)) is None:
+            return default
+        require(
+            attribute.type == _ATTRIBUTE_TYPES[kind or type(default)], f"attribute {name} has a wrong type"
+        )
+        value = onnx.helper.get_attribute_value(attribute)
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+    def choice(self, name: str, *allowed: Any) -> Any:
+        """The first is the default."""
+        value = self.attribute(name, allowed[0])
+        require(value in allowed, f"{name} is {value!r}, but must be {' or '.join(map(repr, allowed))}")
+        return value
+
+    def integers(self, name: str, index: int, default: list[int] | None = None) -> list[int]:
+        """What early opsets have as an attribute, and later ones as an input."""
+        if self.optional(index):
+            require(self[index].tensor.dtype.kind == "i", f"{name} must be integers")
+            return self.array(index).ravel().tolist()
+        if (values := self.attribute(name, default, list)) is None:
+            raise InputError(f"lacks its {name}")
+        return values
+
+    def number(self, name: str, index: int, default: float) -> float:
+        """Likewise."""
+        if not self.optional(index):
+            return self.attribute(name, default)
+        require(self[index].tensor.size == 1, f"{name} must be one number")
+        return self.array(index).item()
+
+    def scales(self, index: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
+        """A scale's input, and the zero points after it, which by default are 0 in `dtype`."""
+        scales = self.array(index)
+        zero_points = self.array(index + 1) if self.optional(index + 1) else np.zeros(scales.shape, dtype)
+        require(scales.dtype == FLOAT, f"its scale is {scales.dtype}, but must be float32")
+        require(
+            zero_points.dtype.kind in "iu", f"its zero point is {zero_points.dtype}, but must be an integer"
+        )
+        require(
+            scales.size and scales.ndim <= 1 and zero_points.size in (1, scales.size),
+            f"has scales of shape {scales.shape} and zero points of shape {zero_points.shape}",
+        )
+        return scales.ravel(), np.broadcast_to(zero_points.ravel(), scales.size)
+
+    def format_at(self, index: int, dtype: np.dtype) -> Format:
+        scales, zero_points = self.scales(index, dtype)
+        require(scales.size == 1, f"has {scales.size} scales for a computed tensor, which may have only one")
+        require(
+            0 < scales[0] < np.inf,
+            f"scale {scales[0]:g} of {self[index].tensor.name!r} is not a positive finite float32; "
+            "quantize the model again with representative data",
+        )
+        return Format(zero_points.dtype, scales.item(), zero_points.item())
+
+
+Converter = Callable[[Site], Value | list[Value]]
+_Own = TypeVar("_Own", bound=Converter)
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(*kinds: str) -> Callable[[_Own], _Own]:
+    def register(converter: _Own) -> _Own:
+        CONVERTERS.update(dict.fromkeys(kinds, converter))
+        return converter
+
+    return register

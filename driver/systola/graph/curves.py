@@ -1,0 +1,75 @@
+"""The functions of one float32 that a CURVE node can name. Saved programs store these names."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from systola.quant.rounding import multiply_add
+
+# ONNX Runtime takes its sigmoid and tanh from ratios of polynomials in x * x. These are their coefficients.
+_SIGMOID = (
+    (4.37031012579801e-11, 1.15627324459942e-7, 6.08574864600143e-5, 8.51377133304701e-3, 0.248287947061529),
+    (6.10247389755681e-13, 5.76102136993427e-9, 6.2910678501704e-6, 1.70198817374094e-3, 0.116817656904453,
+     0.99315192102318),
+)  # fmt: skip
+_TANH = (
+    (-2.76076847742355e-16, 2.00018790482477e-13, -8.60467152213735e-11, 5.12229709037114e-8,
+     1.48572235717979e-5, 6.37261928875436e-4, 4.89352455891786e-3),
+    (1.19825839466702e-6, 1.18534705686654e-4, 2.268434632439e-3, 4.89352518554385e-3),
+)  # fmt: skip
+
+
+def _polynomial(coefficients: Sequence[float], x: np.ndarray) -> np.ndarray:
+    total = np.zeros_like(x)
+    for coefficient in coefficients:
+        total = multiply_add(total, x, coefficient)
+    return total
+
+
+def _odd_ratio(polynomials: Sequence[Sequence[float]], x: np.ndarray) -> np.ndarray:
+    above, below = (_polynomial(coefficients, x * x) for coefficients in polynomials)
+    return x * above / below
+
+
+def _in_float64(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+    """numpy's float32 routines vary with the CPU; its float64 ones, rounded to float32, do not."""
+    return lambda x: function(x.astype(np.float64)).astype(np.float32)
+
+
+def _hard_sigmoid(x: np.ndarray, alpha: float, beta: float) -> np.ndarray:
+    return np.clip(x * alpha + beta, 0, 1)
+
+
+_erf = np.vectorize(math.erf, otypes=[np.float64])
+_expm1 = _in_float64(np.expm1)
+
+CURVES: dict[str, tuple[int, Callable[..., np.ndarray]]] = {
+    "abs": (0, np.abs),
+    "clip": (2, lambda x, low, high: np.minimum(np.maximum(x, low), high)),
+    "elu": (1, lambda x, alpha: np.where(x < 0, alpha * _expm1(x), x)),
+    "erf": (0, _in_float64(_erf)),
+    "exp": (0, _in_float64(np.exp)),
+    "gelu": (0, _in_float64(lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2)),
+    "gelu_tanh": (
+        0,
+        _in_float64(lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2),
+    ),
+    "hard_sigmoid": (2, _hard_sigmoid),
+    "hard_swish": (0, lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5)),
+    "leaky_relu": (1, lambda x, alpha: np.where(x < 0, x * alpha, x)),
+    "log": (0, _in_float64(np.log)),
+    "negative": (0, np.negative),
+    "power": (1, lambda x, exponent: (x.astype(np.float64) ** exponent).astype(np.float32)),
+    "reciprocal": (0, np.reciprocal),
+    "sigmoid": (0, lambda x: np.clip(_odd_ratio(_SIGMOID, x.clip(-18, 18)) + 0.5, 0, 1)),
+    "softplus": (0, _in_float64(lambda x: np.logaddexp(x, 0))),
+    "sqrt": (0, np.sqrt),
+    "tanh": (0, lambda x: _odd_ratio(_TANH, x.clip(-9, 9))),
+}
+"""Each with its number of parameters."""
+
+
+def evaluate(name: str, parameters: Sequence[float], values: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        return CURVES[name][1](values, *map(np.float32, parameters))
