@@ -1,8 +1,10 @@
 # Each target sets up what it needs in .venv. Paths stay relative, so the checkout's own may have spaces.
 PYTHON ?= python3
+CONFIG ?= small
+PART ?= ecp5-85f
 BIN := .venv/bin
 
-.PHONY: demo test lint bench verilog clean verilator
+.PHONY: demo test lint bench verilog synth firmware formal mutate clean verilator test-tools
 .NOTPARALLEL:
 
 demo: .venv/installed verilator
@@ -10,7 +12,7 @@ demo: .venv/installed verilator
 	@echo
 	@echo "To have the systola command in this shell: . $(BIN)/activate"
 
-test: .venv/installed-dev verilator
+test: .venv/installed-dev verilator test-tools
 	$(BIN)/python -m pytest --numprocesses auto
 
 lint: .venv/installed-dev
@@ -25,12 +27,21 @@ bench: .venv/installed-dev verilator
 verilog: .venv/installed
 	$(BIN)/systola generate -o build/verilog
 
+synth: .venv/installed-fpga
+	$(BIN)/systola synth --config "$(CONFIG)" --part "$(PART)" $(if $(filter xc7,$(PART)),,--route) -o build/synth
+
+mutate: .venv/installed-dev verilator test-tools
+	$(BIN)/python tests/mutation/run.py
+
 clean:
 	rm -rf .venv .tools build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
 	find . -name __pycache__ -type d -prune -exec rm -rf {} +
 
 verilator: | .venv/created
 	@sh scripts/link_verilator.sh
+
+test-tools: | .venv/created
+	@sh scripts/link_test_tools.sh
 
 .venv/created:
 	@sh scripts/create_environment.sh "$(PYTHON)"
@@ -41,7 +52,7 @@ verilator: | .venv/created
 	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable .
 	@touch $@
 
-.venv/installed-dev: pyproject.toml .venv/created
-	@echo "Installing Systola and its development tools into .venv"
-	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[dev]"
+.venv/installed-%: pyproject.toml .venv/created
+	@echo "Installing Systola with its $* extra into .venv"
+	@$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable ".[$*]"
 	@touch $@ .venv/installed
