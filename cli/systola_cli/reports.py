@@ -71,6 +71,7 @@ def layer_table(report: Mapping[str, Any]) -> Table:
     def figures(cost: Mapping[str, Any]) -> list[str]:
         macs, cycles = cost["macs"], cost["cycles"]
         utilisation = f"{macs / (cycles * report['mac_units']):.1%}" if macs and cycles else ""
+        utilisation = "" if "counted_in" in cost else utilisation
         counted = [cost["bytes"], *(cost["causes"][cause] for cause in CAUSES)] if measured else []
         return [f"{macs:,}", f"{cycles:,}", utilisation, *(f"{count:,}" for count in counted)]
 
@@ -80,6 +81,11 @@ def layer_table(report: Mapping[str, Any]) -> Table:
         placement = layer["placement"]
         if layer["name"] in reasons:
             placement += f": {reasons[layer['name']]}"
+        elif "counted_in" in layer:
+            own = layer["counted_in"] == layer["name"]
+            placement += ": marks lost, " + (
+                "includes earlier layers" if own else f"counted in {layer['counted_in']}"
+            )
         elif not layer["cycles"]:
             placement += ": free" if layer["op"] == "RESHAPE" else ": fused"
         rows.append([layer["name"], layer["op"], *figures(layer), placement])

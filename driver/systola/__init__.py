@@ -7,6 +7,9 @@ from systola import ops, quant
 from systola.errors import SystolaError
 from systola.graph.custom import CustomNode
 from systola.registration import register_operator
+from systola.runtime.application import Pipeline
+from systola.runtime.boards.pynq import PynqBus
+from systola.runtime.boards.uio import UioBus
 from systola.runtime.bus import Buffer, Bus
 from systola.runtime.device import Device
 from systola.runtime.program import Program, compile
@@ -20,8 +23,11 @@ __all__ = [
     "CustomNode",
     "Device",
     "InferenceSession",
+    "Pipeline",
     "Program",
+    "PynqBus",
     "SystolaError",
+    "UioBus",
     "compile",
     "ops",
     "quant",

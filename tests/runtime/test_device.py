@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from runtime.boards import Board
+from runtime.boards import Board, CachingBoard
 from support.devices import (
     CONFIGS,
     assert_outputs_equal,
@@ -17,7 +17,7 @@ from support.devices import (
     verilator_bus,
 )
 from support.tflite_builder import GraphBuilder, random_feeds
-from systola import Buffer, Device
+from systola import Device
 from systola.errors import DeviceError, DeviceTimeoutError, InputError
 from systola.spec import registers
 from systola.spec.config import MARK_QUEUE_DEPTH, MARK_WORDS
@@ -54,43 +54,6 @@ def test_queued_jobs_keep_their_own_inputs_and_outputs():
     outputs = [job.wait() for job in reversed(jobs)][::-1]
     for seed in range(3):
         assert_outputs_equal(GRAPH, outputs[seed], golden_outputs(GRAPH, random_feeds(GRAPH, seed)))
-
-
-class CachedBuffer(Buffer):
-    """`data` is a write-back cache, which starts out dirty from the memory's last user."""
-
-    def __init__(self, memory):
-        super().__init__(~memory.data, memory.address)
-        self._memory, self._clean = memory.data, memory.data.copy()
-
-    def flush(self):
-        dirty = self.data != self._clean
-        self._memory[dirty] = self.data[dirty]
-        self._clean = self.data.copy()
-
-    def invalidate(self):
-        self.data[:] = self._memory
-        self._clean = self.data.copy()
-
-
-class CachingBoard(Board):
-    """Evicts dirty lines at the worst time: while the device runs, and as it finishes."""
-
-    def __init__(self, config):
-        super().__init__(config)
-        self._buffers, self._waits = [], 0
-
-    def allocate(self, size):
-        self._buffers.append(CachedBuffer(super().allocate(size)))
-        return self._buffers[-1]
-
-    def wait_for_interrupt(self, timeout):
-        raised = super().wait_for_interrupt(timeout)
-        self._waits += 1
-        if raised or self._waits % 100 == 0:
-            for buffer in self._buffers:
-                buffer.flush()
-        return raised
 
 
 def test_a_write_back_cache_is_cleaned_before_the_start_and_invalidated_after_the_end():

@@ -9,26 +9,32 @@ import pytest
 import systola
 from systola import ops
 from systola.graph.custom import CustomTensor
+from systola.runtime.application import PipelineResult
+from systola.runtime.debugging import LayerTensors
 from systola.runtime.device import Job, Model
 from systola.runtime.report import Report
-from systola.runtime.session import TensorInfo
+from systola.runtime.tensors import TensorInfo
 
 MODULES = {
-    systola: """Buffer Bus Config CustomNode Device InferenceSession Program SystolaError compile ops
-        quant register_operator""",
+    systola: """Buffer Bus Config CustomNode Device InferenceSession Pipeline Program PynqBus SystolaError
+        UioBus compile ops quant register_operator""",
     ops: """Activation Add AveragePool ChannelShuffle Clamp Concatenate Conv DepthwiseConv DynamicLinear
         Format Linear Lookup MatMul Max MaxPool Mean Multiply Operator Pad Quantized Requantize ResizeNearest
         RowSums Slice Softmax Split Subtract Transpose TransposeConv from_block_csr""",
 }
 CLASSES = {
     systola.Buffer: "address data flush free invalidate",
-    systola.Bus: """allocate close name read read_words simulated_cycles slowest_clock
+    **dict.fromkeys(
+        (systola.Bus, systola.PynqBus, systola.UioBus),
+        """allocate close name read read_words simulated_cycles slowest_clock
         wait_for_interrupt write write_words""",
+    ),
     systola.Config: """accumulator_bits accumulator_rows activation_banks activation_kib bus_bits columns
         dma lanes memory parameter_kib passes preset rows to_dict weight_kib""",
     systola.CustomNode: "inputs options outputs",
     systola.Device: "close config load open",
     systola.InferenceSession: "get_inputs get_outputs report run",
+    systola.Pipeline: "run",
     systola.Program: "config load memory save",
     systola.SystolaError: "",
     ops.Format: "dtype scale zero_point",
@@ -37,7 +43,9 @@ CLASSES = {
     # Users get these from the classes above.
     CustomTensor: "dtype scale shape zero_point",
     Job: "report wait",
-    Model: "close submit",
+    LayerTensors: "info inputs name op outputs placement",
+    Model: "allocate close get_inputs get_outputs memory submit",
+    PipelineResult: "outputs report seconds",
     Report: "to_dict",
     TensorInfo: "dtype name scale shape zero_point",
 }

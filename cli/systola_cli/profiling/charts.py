@@ -84,7 +84,11 @@ class Roofline(NamedTuple):
 
 def roofline(report: Mapping[str, Any], beat_bytes: int, height: float) -> Roofline | None:
     """None unless there are MACs on the NPU, and bytes were measured."""
-    counted = [layer for layer in report["layers"] if layer["cycles"] and layer["bytes"] is not None]
+    counted = [
+        layer
+        for layer in report["layers"]
+        if (layer["cycles"] or "counted_in" in layer) and layer["bytes"] is not None
+    ]
     macs, cycles, units = sum(layer["macs"] for layer in counted), report["cycles"], report["mac_units"]
     if not macs:
         return None
@@ -94,7 +98,9 @@ def roofline(report: Mapping[str, Any], beat_bytes: int, height: float) -> Roofl
 
     whole = dot("whole model", macs, sum(layer["bytes"] for layer in counted), cycles)
     layers = [
-        dot(each["name"], each["macs"], each["bytes"], each["cycles"]) for each in counted if each["macs"]
+        dot(each["name"], each["macs"], each["bytes"], each["cycles"])
+        for each in counted
+        if each["macs"] and "counted_in" not in each
     ]
     x = LogAxis.around([units / beat_bytes / 2, units, *(each.intensity for each in (whole, *layers))], WIDTH)
     y = LogAxis.around([units, 2**x.low * beat_bytes, *(each.rate for each in (whole, *layers))], height)

@@ -4,6 +4,18 @@ import abc
 
 import numpy as np
 
+from systola.errors import DeviceError
+
+ADDRESS_LIMIT = 1 << 32
+
+
+def check_reachable(memory: str, address: int, size: int) -> None:
+    if address + size > ADDRESS_LIMIT:
+        raise DeviceError(
+            f"{memory} ends at {address + size:#x}, beyond the NPU's 32-bit addresses; "
+            "reserve it below 4 GiB, or use the mmio feed"
+        )
+
 
 class Buffer:
     """Memory that both sides reach: the host as `data`, an array of uint8, and the device at `address`.
@@ -31,6 +43,11 @@ class Bus(abc.ABC):
 
     slowest_clock = 1e6
     """In cycles a second. With a program's estimated cycles, it sets the default time-out."""
+
+    _has_memory = True
+    """If not, `allocate` only explains why, and the default feed is `mmio`."""
+    _has_interrupt = True
+    """If not, `wait_for_interrupt` polls the registers."""
 
     @abc.abstractmethod
     def read(self, offset: int) -> int:

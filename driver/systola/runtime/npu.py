@@ -58,7 +58,10 @@ class Npu:
             )
         fields = {name: self.read(register) for name, register in registers.CONFIG.items()}
         dma = not self._fields(registers.TRANSFER)["only_feed"]
-        self.config = with_settings(Config(memory=memory, dma=dma), fields)
+        try:
+            self.config = with_settings(Config(memory=memory, dma=dma), fields)
+        except InputError as error:
+            raise DeviceError(f"the device's CONFIG registers describe no NPU: {error}") from None
 
     def read(self, register: Register) -> int:
         return self.bus.read(register.offset)

@@ -7,9 +7,18 @@ from typing import Any
 import numpy as np
 
 from systola.compiler.layers import HostStep
-from systola.compiler.pipeline import Compiled
-from systola.spec.config import Config
+from systola.compiler.pipeline import Compiled, Segment
+from systola.spec.config import MARK_QUEUE_DEPTH, Config
 from systola.spec.registers import CAUSES, COUNTERS
+
+
+def lost_marks(segment: Segment, counters: np.ndarray) -> Sequence[str]:
+    """The layers whose ends are unknown, because the queue of marks overflowed.
+
+    A mark does not name its layer, so after a loss only those that found the queue's first places are sure.
+    """
+    unsure = segment.layers[MARK_QUEUE_DEPTH:]
+    return unsure if len(counters) < len(segment.marks) and len(unsure) > 1 else ()
 
 
 @dataclass(frozen=True)
@@ -29,8 +38,8 @@ class Report:
         """What each layer added to the counters. A segment's last also takes the final stores."""
         added: dict[str, np.ndarray] = {}
         for segment, counters in zip(self._compiled.segments, marks, strict=True):
-            # A host that is slow to read marks loses some, whose layers then count to an earlier one.
-            ends = np.minimum(np.arange(len(segment.layers)), len(counters) - 1)
+            last_known = MARK_QUEUE_DEPTH - 1 if lost_marks(segment, counters) else len(counters) - 1
+            ends = np.minimum(np.arange(len(segment.layers)), min(last_known, len(counters) - 1))
             ends[-1] = -1
             added.update(zip(segment.layers, np.diff(counters[ends], axis=0, prepend=0), strict=True))
         return added
@@ -51,6 +60,10 @@ class Report:
             causes = {cause: counts[cause] for cause in CAUSES}
             moved = (counts["beats_read"] + counts["beats_written"]) * self._config.bus_bits // 8
             costs[name] = {"cycles": sum(causes.values()), "bytes": moved, "causes": causes}
+        for segment, counters in zip(self._compiled.segments, self._marks, strict=True):
+            merged = lost_marks(segment, counters)
+            for name in costs.keys() & merged:
+                costs[name]["counted_in"] = merged[-1]
         return costs
 
     def to_dict(self) -> dict[str, Any]:

@@ -1,42 +1,28 @@
 """The short way from a model file to its outputs."""
 
+import contextlib
 import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from systola.errors import InputError
-from systola.graph.model import Tensor
-from systola.runtime.device import Device, check_fits
+from systola.runtime.backends import is_board
+from systola.runtime.debugging import Debug
+from systola.runtime.device import Device, check_fits, on_board
 from systola.runtime.files import PathLike
 from systola.runtime.npu import check_feed, choose_feed
 from systola.runtime.program import Program, open_program
 from systola.runtime.report import Report
+from systola.runtime.tensors import TensorInfo
 from systola.spec.config import ConfigLike, resolve
-
-
-@dataclass(frozen=True)
-class TensorInfo:
-    """real = (code - zero_point) * scale. Both are None for a tensor that is not quantized."""
-
-    name: str
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    scale: float | None
-    zero_point: int | None
-
-
-def _info(tensor: Tensor) -> TensorInfo:
-    quantization = (tensor.scale, tensor.zero_point) if tensor.quantization else (None, None)
-    return TensorInfo(tensor.name, tensor.shape, tensor.dtype, *quantization)
 
 
 class InferenceSession:
     """Compiles a model, or takes a program, and runs it on a device of its own.
 
-    `config` is by default `small`, or a program's own. `example_inputs` is for a PyTorch module.
+    `config` is by default `small`, or a board's or a program's own. `example_inputs` is for a PyTorch module.
     """
 
     def __init__(
@@ -48,24 +34,32 @@ class InferenceSession:
         arithmetic: str | None = None,
         *,
         example_inputs: Any = None,
+        debug: Debug | None = None,
     ) -> None:
         check_feed(feed)
         asked = None if config is None else resolve(config)
-        program = open_program(model, asked, arithmetic, example_inputs=example_inputs)
-        settings = asked or program.config
-        check_fits(program, settings)
-        feed = choose_feed(feed, settings)
-        self._graph = program._compiled.graph
-        self._device = Device.open(backend, settings)
+        with contextlib.ExitStack() as unfinished:
+            board = None
+            if is_board(backend):
+                own = model.config if isinstance(model, Program) else "small"
+                board = unfinished.enter_context(Device.open(backend, asked or own))
+                asked = on_board(asked, board.config) if asked else board.config
+            program = open_program(model, asked, arithmetic, example_inputs=example_inputs)
+            settings = asked or program.config
+            check_fits(program, settings)
+            choose_feed(feed, settings)  # A refusal should not wait for a simulator's build.
+            self._device = board or unfinished.enter_context(Device.open(backend, settings))
+            self._model = self._device.load(program, feed=feed, debug=debug)
+            unfinished.pop_all()
         weakref.finalize(self, self._device.close)
-        self._model = self._device.load(program, feed=feed)
+        self._graph = program._compiled.graph
         self._report: Report | None = None
 
     def get_inputs(self) -> list[TensorInfo]:
-        return [_info(self._graph.tensors[name]) for name in self._graph.inputs]
+        return self._model.get_inputs()
 
     def get_outputs(self) -> list[TensorInfo]:
-        return [_info(self._graph.tensors[name]) for name in self._graph.outputs]
+        return self._model.get_outputs()
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, np.ndarray]

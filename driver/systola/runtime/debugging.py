@@ -1,0 +1,48 @@
+"""Every layer's tensors, from a program in which nothing is fused away."""
+
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from systola.compiler.layers import HostStep
+from systola.compiler.pipeline import Compiled, compile_graph
+from systola.runtime.tensors import TensorInfo, info
+
+
+@dataclass(frozen=True)
+class LayerTensors:
+    """What one operator read and wrote in one inference. Constants are left out."""
+
+    name: str
+    op: str
+    placement: str
+    inputs: dict[str, np.ndarray]
+    outputs: dict[str, np.ndarray]
+    info: dict[str, TensorInfo]
+    """For each of those tensors."""
+
+
+Debug = Callable[[LayerTensors], object]
+
+
+def unfused(compiled: Compiled) -> Compiled:
+    """With every computed tensor as an output, after the model's own."""
+    graph = compiled.graph
+    inner = [name for node in graph.nodes for name in node.outputs if name not in graph.outputs]
+    exposed = dataclasses.replace(graph, outputs=(*graph.outputs, *inner))
+    return compile_graph(exposed, compiled.config, compiled.arithmetic)
+
+
+def layers(compiled: Compiled, values: Mapping[str, np.ndarray]) -> Iterator[LayerTensors]:
+    """The arrays are copies, so a callback changes nothing that the next one or the caller gets."""
+    graph, on_host = compiled.graph, {step.name for step in compiled.steps if isinstance(step, HostStep)}
+    for node in graph.nodes:
+        inputs, outputs = (
+            {name: values[name].copy() for name in names if name in values}
+            for names in (node.inputs, node.outputs)
+        )
+        described = {name: info(graph.tensors[name]) for name in (*inputs, *outputs)}
+        placement = "host" if node.name in on_host else "npu"
+        yield LayerTensors(node.name, node.operator.NAME, placement, inputs, outputs, described)
