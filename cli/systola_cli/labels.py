@@ -1,5 +1,6 @@
 """Names for the classes that a model tells apart."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,9 +9,24 @@ import numpy as np
 
 from systola.errors import InputError
 from systola.graph.model import Graph, Tensor
+from systola.graph.validate import place
 from systola.runtime import files
+from systola_cli.inputs import text
 
 TOP_CLASSES = 5
+
+_LIMIT = 1 << 24
+_NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;]\s*|\s+)(.+)")
+
+
+def _by_class(lines: list[str]) -> list[str]:
+    """Lines that start with the numbers from 0 up, in any order, name the classes of those numbers."""
+    numbered = {int(match[1]): match[2] for match in map(_NUMBERED.fullmatch, lines) if match}
+    return (
+        [numbered[index] for index in sorted(numbered)]
+        if numbered.keys() == set(range(len(lines)))
+        else lines
+    )
 
 
 @dataclass(frozen=True)
@@ -29,21 +45,21 @@ class Labels:
     @classmethod
     def read(cls, path: Path, graph: Graph) -> "Labels":
         """One label a line, for the first output that has as many values."""
-        try:
-            lines = files.read(path).decode("utf-8-sig").splitlines()
-        except UnicodeDecodeError as error:
-            raise InputError(
-                f"{path} is not text in UTF-8 (at byte {error.start}); save it as UTF-8"
-            ) from None
-        names = [line.strip() for line in lines if line.strip()]
+        with files.reading(path) as file:
+            content = files.whole(file, _LIMIT, "labels")
+        with place(str(path)):
+            names = _by_class([line.strip() for line in text.decoded(content).splitlines() if line.strip()])
         outputs = [graph.tensors[name] for name in graph.outputs]
         for output in outputs:
             if output.size == len(names):
                 return cls(names, output)
         sizes = " and ".join(f"{output.name!r} has {output.size} values" for output in outputs)
+        lacks_one = any(output.size == len(names) + 1 for output in outputs)
         raise InputError(
             f"{path} has {len(names)} labels, but the output {sizes}; "
             "give one label a line for each class, and nothing else"
+            + "; in many models, class 0 is the background"
+            * lacks_one
         )
 
     def top(self, outputs: Mapping[str, np.ndarray]) -> list[Prediction]:

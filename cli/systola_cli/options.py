@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import logging
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,10 +13,12 @@ from typing import Any
 import click
 
 from systola.quant.arithmetic import Arithmetic
-from systola.runtime.device import check_fits
+from systola.runtime.backends import is_board
+from systola.runtime.device import Device, check_fits, on_board
 from systola.runtime.npu import FEEDS, choose_feed
 from systola.runtime.program import Program, is_saved, open_program
 from systola.spec.config import Config, resolve, with_settings
+from systola_cli.inputs.reals import Normalisation
 
 PATH = click.Path(path_type=Path)
 _MODEL_SUFFIXES = (".tflite", ".onnx", ".pt", ".systola")
@@ -36,21 +39,43 @@ class Options:
     """As `open_program` settles it, once it knows whether there is a bus master."""
     seed: int = 0
     json: bool = False
+    mean: tuple[float, ...] | None = None
+    scale: tuple[float, ...] | None = None
+    board: Device | None = None
+    """Opened by `open_program`, which has to know what it is, and closed when the command ends."""
+
+    @property
+    def normalisation(self) -> Normalisation | None:
+        if self.mean is None and self.scale is None:
+            return None
+        return Normalisation(self.mean or (0,), self.scale or (1,))
 
     def resolve_config(self, default: Config | str = "small") -> Config:
         base = resolve(default if self.config is None else self.config)
         return with_settings(base, {"memory.seed": base.memory.seed or self.seed, **self.settings})
 
+    def fitted_to(self, board: Device, asked: Config) -> Config:
+        """The board's hardware, which the flags must not contradict."""
+        if self.config is None:
+            asked = self.resolve_config(dataclasses.replace(board.config, passes=asked.passes))
+        return on_board(asked, board.config)
+
+    def _settle(self, config: Config) -> Config:
+        if not is_board(self.backend):
+            self.feed = choose_feed(self.asked_feed, config)
+            return config
+        self.board = click.get_current_context().with_resource(Device.open(self.backend, config))
+        self.feed = self.board._choose_feed(self.asked_feed)
+        return self.fitted_to(self.board, config)
+
     def open_program(self, model: Path) -> tuple[Program, Config]:
         """With the config to run it on, which for a saved program may have other memory timing."""
         if not is_saved(model):
-            config = self.resolve_config()
-            self.feed = choose_feed(self.asked_feed, config)
+            config = self._settle(self.resolve_config())
             return open_program(model, config, self.arithmetic), config
         program = open_program(model, None, self.arithmetic)
-        config = self.resolve_config(program.config)
+        config = self._settle(self.resolve_config(program.config))
         check_fits(program, config)
-        self.feed = choose_feed(self.asked_feed, config)
         for notice in program._compiled.notices:
             _log.warning(notice)
         if dataclasses.replace(config.memory, seed=program.config.memory.seed) != program.config.memory:
@@ -78,10 +103,21 @@ def _settings(context: click.Context, option: click.Parameter, items: tuple[str,
     return settings
 
 
+def _numbers(context: click.Context, option: click.Parameter, text: str | None) -> tuple[float, ...] | None:
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError, ZeroDivisionError):
+        fractions = [item.partition("/") for item in text.split(",")]
+        numbers = tuple(float(above) / float(below if slash else 1) for above, slash, below in fractions)
+        if all(map(math.isfinite, numbers)):
+            return numbers
+    raise click.BadParameter(f"{text!r} is no number, such as 127.5 or 1/255, nor a list with commas between")
+
+
 BASE_CONFIG = click.option(
     "--config",
     metavar="PRESET|FILE.toml",
-    help="tiny, small, large or a file. By default small, or a saved program's own.",
+    help="tiny, small, large or a file. By default small, or a board's or a saved program's own.",
 )
 ARITHMETIC = click.option(
     "--arithmetic",
@@ -118,14 +154,16 @@ COMPILER = (
     *CONFIG,
     ARITHMETIC,
 )
+BACKEND = click.option(
+    "--backend",
+    metavar="NAME",
+    default=Options.backend,
+    help="verilator, amaranth, icarus, golden (no RTL), or a board: uio:DEVICE[,MEMORY] or pynq:ADDRESS. "
+    "The default, auto, prefers Verilator.",
+)
 DEVICE = (
     *COMPILER,
-    click.option(
-        "--backend",
-        metavar="NAME",
-        default=Options.backend,
-        help="verilator, amaranth, golden (no RTL) or a board. The default, auto, prefers Verilator.",
-    ),
+    BACKEND,
     FEED,
     SEED,
 )
@@ -136,12 +174,23 @@ SAMPLES = (
         type=PATH,
         metavar="FILE...",
         multiple=True,
-        help=".npy or .npz files, each with one sample or a stack of them.",
+        help=".npy, .npz, raw (.bin, .dat, .raw) or text (.tensor, .txt, .csv, .tsv) files, each with one "
+        "sample or several, or pictures.",
     ),
     click.option(
         "--random", type=click.IntRange(1, 2**31), metavar="N", help="Use N random samples instead."
     ),
 )
+NORMALISATION = (
+    click.option(
+        "--mean",
+        metavar="M[,M,M]",
+        callback=_numbers,
+        help="Take (value - mean) * scale as an input's real value. One number, or one for each channel.",
+    ),
+    click.option("--scale", metavar="S[,S,S]", callback=_numbers, help="See --mean; such as 1/255."),
+)
+"""A command with these gives `Options.normalisation` to `samples.gather`."""
 _JSON = click.option("--json", is_flag=True, help="Write one JSON object to stdout, and nothing else.")
 
 Command = Callable[..., None]

@@ -73,6 +73,8 @@ class Runner:
 
 
 def open_runner(options: Options, config: Config) -> contextlib.AbstractContextManager[Runner]:
+    if options.board:
+        return running_on(options.board, options.feed)
     return running_on(Device.open(options.backend, config), options.asked_feed)
 
 

@@ -1,33 +1,31 @@
 """The inputs of a run, from files or from a seed."""
 
-import io
-import tokenize
-import zipfile
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Literal, Protocol
 
 import numpy as np
 
 from systola.errors import InputError
 from systola.graph.model import Graph, Tensor
 from systola.graph.validate import place
-from systola.runtime import files
+from systola.runtime import files, tensors
+from systola_cli.inputs import arrays, pictures, reals, text
+from systola_cli.inputs.reals import Normalisation
 
 Feeds = dict[str, np.ndarray]
 
-_SIGNATURES = (np.lib.format.MAGIC_PREFIX, b"PK")
-_DAMAGE = (
-    ValueError,
-    EOFError,
-    MemoryError,
-    RuntimeError,
-    zipfile.BadZipFile,
-    zlib.error,
-    tokenize.TokenError,
-)
+RAW_SUFFIXES = (".bin", ".dat", ".raw")
+TEXT_SUFFIXES = (".tensor", ".txt", ".csv", ".tsv")
+
+_Kind = Literal["arrays", "raw data", "text", "a picture"]
+_LIMITS: dict[_Kind, int] = {
+    "arrays": arrays.LIMIT,
+    "raw data": arrays.LIMIT,
+    "text": text.LIMIT,
+    "a picture": pictures.LIMIT,
+}
 
 
 class Samples(Protocol):
@@ -36,10 +34,18 @@ class Samples(Protocol):
     def __iter__(self) -> Iterator[Feeds]: ...
 
 
-def gather(graph: Graph, paths: Sequence[Path], random: int | None, seed: int) -> Samples:
+def gather(
+    graph: Graph,
+    paths: Sequence[Path],
+    random: int | None,
+    seed: int,
+    normalisation: Normalisation | None = None,
+) -> Samples:
     if bool(paths) == bool(random):
         raise InputError("give either --input FILE... or --random N")
-    return _RandomSamples(graph, random, seed) if random else _read(graph, paths)
+    if random and normalisation:
+        raise InputError("--mean and --scale are for --input, not for --random")
+    return _RandomSamples(graph, random, seed) if random else _read(graph, paths, normalisation)
 
 
 @dataclass(frozen=True)
@@ -62,41 +68,56 @@ class _RandomSamples:
         if tensor.dtype.kind != "f":
             limits = np.iinfo(tensor.dtype)
             return rng.integers(limits.min, limits.max, tensor.shape, tensor.dtype, endpoint=True)
-        # A float input spans the range that the model quantizes it to.
-        ends = np.array([-1.0, 1.0])
-        for node in self.graph.nodes:
-            if tensor.name in node.inputs and (coded := self.graph.outputs_of(node)[0]).quantization:
-                limits = np.iinfo(coded.dtype)
-                ends = (np.array([limits.min, limits.max]) - coded.zero_point) * coded.scale
-        return rng.uniform(ends[0], ends[1], tensor.shape).astype(tensor.dtype)
+        coded = reals.quantized_form(self.graph, tensor.name)
+        low, high = reals.real_range(coded) if coded else (-1, 1)
+        return rng.uniform(low, high, tensor.shape).astype(tensor.dtype)
+
+
+@dataclass(frozen=True)
+class _StoredSamples:
+    groups: Sequence[Mapping[str, np.ndarray]]
+    """Each has a stack for every input, and those are equally long."""
+
+    def __len__(self) -> int:
+        return sum(max(map(len, stacks.values()), default=0) for stacks in self.groups)
+
+    def __iter__(self) -> Iterator[Feeds]:
+        for stacks in self.groups:
+            for row in zip(*stacks.values(), strict=True):
+                yield dict(zip(stacks, map(np.asarray, row), strict=True))
 
 
 @dataclass(frozen=True)
 class _File:
     path: Path
-    arrays: dict[str, np.ndarray]
-    """The one array of a .npy file has the empty name."""
+    kind: _Kind
+    content: bytes
+    arrays: Mapping[str, arrays.Stored]
+
+
+def _kind(path: Path, start: bytes) -> _Kind:
+    """Raw data and text have no signature, so their suffix tells."""
+    suffix = path.suffix.lower()
+    if start.startswith(arrays.SIGNATURES) or suffix in (".npy", ".npz"):
+        return "arrays"
+    return "raw data" if suffix in RAW_SUFFIXES else "text" if suffix in TEXT_SUFFIXES else "a picture"
 
 
 def _load(path: Path) -> _File:
-    content = files.read(path)
-    if not content.startswith(_SIGNATURES):
-        raise InputError(f"{path} is not a .npy or .npz file; save the input with numpy.save")
-    try:
-        loaded = np.load(io.BytesIO(content), allow_pickle=False)
-        members = {"": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
-    except _DAMAGE as error:
-        raise InputError(f"{path} is truncated or damaged, or holds Python objects: {error}") from None
-    return _File(path, {name: value for name, value in members.items() if isinstance(value, np.ndarray)})
+    with files.reading(path) as file:
+        kind = _kind(path, file.peek())
+        content = files.whole(file, _LIMITS[kind], kind)
+    with place(str(path)):
+        return _File(path, kind, content, arrays.members(content) if kind == "arrays" else {})
 
 
-def _named(graph: Graph, file: _File) -> dict[str, np.ndarray]:
+def _named(graph: Graph, file: _File) -> dict[str, arrays.Stored]:
     """The arrays that bear an input's name or alias, by the input's own name."""
     by_alias = {own: file.arrays[alias] for alias, own in graph.input_aliases.items() if alias in file.arrays}
     return by_alias | {name: file.arrays[name] for name in graph.inputs if name in file.arrays}
 
 
-def _array_for(graph: Graph, name: str, file: _File) -> np.ndarray:
+def _array_for(graph: Graph, name: str, file: _File) -> arrays.Stored:
     named = _named(graph, file)
     if name in named:
         return named[name]
@@ -107,47 +128,51 @@ def _array_for(graph: Graph, name: str, file: _File) -> np.ndarray:
     raise InputError(f"has the arrays {list(file.arrays)}, but none is named after the input {name!r}")
 
 
-def _stack(array: np.ndarray, tensor: Tensor) -> np.ndarray:
-    """The samples along a new first axis. A batch axis of 1 may be missing."""
-    forms = [tensor.shape, *([tensor.shape[1:]] if tensor.shape[:1] == (1,) else [])]
-    fits = array.size > 0 and (array.shape in forms or array.shape[1:] in forms)
-    if fits and array.dtype == tensor.dtype:
-        return array.reshape(-1, *tensor.shape)
-    problem = (
-        f"holds {array.dtype} of shape {array.shape}, "
-        f"but the input {tensor.name!r} takes {tensor.dtype} of shape {tensor.shape}"
+def _stack(graph: Graph, name: str, file: _File, normalisation: Normalisation | None) -> np.ndarray:
+    tensor, source = graph.tensors[name], str(file.path)
+    match file.kind:
+        case "arrays":
+            return arrays.stack(_array_for(graph, name, file), tensor, normalisation, source)
+        case "raw data":
+            return arrays.raw_stack(file.content, tensor, normalisation, source)
+        case "text":
+            real = file.path.suffix.lower() == ".tensor"
+            return text.stack(file.content, tensor, normalisation, source, real=real)
+        case "a picture":
+            return pictures.stack(
+                file.content, tensor, reals.quantized_form(graph, name), normalisation, source
+            )
+
+
+def _paired(graph: Graph, sources: Sequence[_File], normalisation: Normalisation | None) -> Feeds:
+    """`sources` has the file of each input. Beside a picture, no other input is normalised."""
+    by_input, stacks = dict(zip(graph.inputs, sources, strict=True)), {}
+    normalised = (
+        [name for name, file in by_input.items() if file.kind == "a picture"]
+        or [name for name in by_input if tensors.takes_reals(tensors.info(graph.tensors[name]))]
+        or list(by_input)
     )
-    if not fits:
-        problem += ", or a stack of such samples"
-    if array.dtype != tensor.dtype:
-        problem += "; a dtype is never cast, so convert it"
-        if tensor.quantization:
-            problem += f" (code = round(real / {tensor.scale:.9g}) + {tensor.zero_point})"
-    raise InputError(problem)
-
-
-def _paired(graph: Graph, sources: Sequence[_File]) -> list[Feeds]:
-    """`sources` has the file of each input."""
-    stacks = {}
-    for name, file in zip(graph.inputs, sources, strict=True):
+    for name, file in by_input.items():
         with place(str(file.path)):
-            stacks[name] = _stack(_array_for(graph, name, file), graph.tensors[name])
+            stacks[name] = _stack(graph, name, file, normalisation if name in normalised else None)
     counts = {name: len(stack) for name, stack in stacks.items()}
     if len(set(counts.values())) > 1:
         raise InputError(f"the inputs have different numbers of samples: {counts}")
-    return [
-        dict(zip(stacks, map(np.asarray, row), strict=True)) for row in zip(*stacks.values(), strict=True)
-    ]
+    return stacks
 
 
-def _read(graph: Graph, paths: Sequence[Path]) -> list[Feeds]:
-    loaded, count = [_load(path) for path in paths], len(graph.inputs)
-    if count == 1 or all(len(_named(graph, file)) == count for file in loaded):
-        return [feeds for file in loaded for feeds in _paired(graph, [file] * count)]
+def _read(graph: Graph, paths: Sequence[Path], normalisation: Normalisation | None) -> Samples:
+    count = len(graph.inputs)
+    if count == 1:
+        return _StoredSamples([_paired(graph, [_load(path)], normalisation) for path in paths])
+    loaded = [_load(path) for path in paths]
+    if all(len(_named(graph, file)) == count for file in loaded):
+        return _StoredSamples([_paired(graph, [file] * count, normalisation) for file in loaded])
     if len(loaded) != count:
         raise InputError(
             f"the model takes the inputs {list(graph.inputs)}; give one file for each, in that order, "
             "or .npz files that each have arrays of all these names"
         )
     owners = {name: file for file in loaded for name in _named(graph, file)}
-    return _paired(graph, [owners.get(name, file) for name, file in zip(graph.inputs, loaded, strict=True)])
+    sources = [owners.get(name, file) for name, file in zip(graph.inputs, loaded, strict=True)]
+    return _StoredSamples([_paired(graph, sources, normalisation)])

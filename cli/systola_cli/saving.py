@@ -9,7 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from systola.errors import InputError
-from systola.runtime import files
+from systola.graph.model import Graph, Tensor
+from systola.runtime import files, tensors
+from systola_cli.samples import RAW_SUFFIXES, TEXT_SUFFIXES
+
+_ROW_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
 def check_target(path: Path, sources: Iterable[Path | None] = ()) -> None:
@@ -34,18 +38,47 @@ def check_targets(paths: Iterable[Path | None], sources: Sequence[Path | None]) 
         targets.add(path.resolve())
 
 
-def _joined(values: Sequence[np.ndarray]) -> np.ndarray:
-    if len(values) == 1:
-        return values[0]
-    return np.concatenate(values) if values[0].shape[:1] == (1,) else np.stack(values)
+def _holds_one_output(path: Path) -> bool:
+    return path.suffix.lower() in (".npy", *RAW_SUFFIXES, *TEXT_SUFFIXES)
 
 
-def save_outputs(path: Path, samples: Sequence[Mapping[str, np.ndarray]]) -> None:
-    """As .npz. Several samples lie along the batch axis if that is 1, and else along a new first axis."""
+def output_paths(path: Path, outputs: int) -> list[Path]:
+    """For several outputs in a format that holds one, out.bin becomes out.0.bin, out.1.bin and so on."""
+    if outputs == 1 or not _holds_one_output(path):
+        return [path]
+    return [path.with_suffix(f".{index}{path.suffix}") for index in range(outputs)]
+
+
+def _archive(samples: Sequence[Mapping[str, np.ndarray]]) -> bytes:
     content = io.BytesIO()
     # np.savez takes names as keywords, so it would misread an output called `file` or `allow_pickle`.
     with zipfile.ZipFile(content, "w") as archive:
         for name in samples[0]:
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, _joined([outputs[name] for outputs in samples]))
-    files.write(path, content.getvalue())
+                np.save(member, tensors.joined([outputs[name] for outputs in samples]))
+    return content.getvalue()
+
+
+def _single(suffix: str, samples: Sequence[np.ndarray], tensor: Tensor | None) -> bytes:
+    content, values = io.BytesIO(), tensors.joined(samples)
+    if suffix in RAW_SUFFIXES:
+        return values.astype(values.dtype.newbyteorder("<")).tobytes()
+    if suffix in TEXT_SUFFIXES:
+        values = tensors.to_reals(values, tensors.info(tensor)) if tensor else values
+        rows = values.reshape(len(samples) if suffix in _ROW_DELIMITERS else values.size, -1)
+        np.savetxt(
+            content, rows, "%.6f" if values.dtype.kind == "f" else "%d", _ROW_DELIMITERS.get(suffix, " ")
+        )
+    else:
+        np.save(content, values)
+    return content.getvalue()
+
+
+def save_outputs(path: Path, samples: Sequence[Mapping[str, np.ndarray]], graph: Graph | None = None) -> None:
+    """In the format of the suffix, and else as .npz. Text has real values, if `graph` gives the scales."""
+    if not _holds_one_output(path):
+        files.write(path, _archive(samples))
+        return
+    for name, target in zip(samples[0], output_paths(path, len(samples[0])), strict=True):
+        tensor = graph.tensors[name] if graph else None
+        files.write(target, _single(path.suffix.lower(), [outputs[name] for outputs in samples], tensor))

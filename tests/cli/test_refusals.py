@@ -55,7 +55,7 @@ def test_an_input_that_is_no_plain_array(systola, digits, images):
     Path("photo.jpg").write_bytes(b"\xff\xd8\xff\xe0")
     np.save("objects.npy", np.array([{}]))
     np.savez("two.npz", first=images, second=images)
-    systola("run", digits, "--input", "photo.jpg").assert_refused("photo.jpg is not a .npy or .npz file")
+    systola("run", digits, "--input", "photo.jpg").assert_refused("photo.jpg", "nor an undamaged picture")
     systola("run", digits, "--input", "objects.npy").assert_refused("objects.npy", "Python objects")
     systola("run", digits, "--input", "two.npz").assert_refused("['first', 'second']", "'image'")
 

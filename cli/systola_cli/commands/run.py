@@ -12,7 +12,7 @@ from systola.errors import InputError
 from systola.runtime import files
 from systola_cli import reports, saving, terminal
 from systola_cli.labels import Labels, Prediction
-from systola_cli.options import DEVICE, PATH, SAMPLES, Options, TakesSamples, shared
+from systola_cli.options import DEVICE, NORMALISATION, PATH, SAMPLES, Options, TakesSamples, shared
 from systola_cli.profiling import page, timeline
 from systola_cli.profiling import trace as tracing
 from systola_cli.profiling import waves as waveforms
@@ -25,8 +25,14 @@ _SHOWN_VALUES = 16
 
 @click.command(cls=TakesSamples)
 @click.argument("model", type=PATH)
-@shared(*SAMPLES, *DEVICE)
-@click.option("--output", type=PATH, metavar="OUT.npz", help="Save the outputs, by name.")
+@shared(*SAMPLES, *NORMALISATION, *DEVICE)
+@click.option(
+    "--output",
+    type=PATH,
+    metavar="OUT.npz",
+    help="Save the outputs: .npz by name; codes in .npy, .bin, .dat or .raw; "
+    "real values in .txt, .tensor, .csv or .tsv.",
+)
 @click.option("--labels", type=PATH, metavar="FILE", help="Show the top classes, named by one label a line.")
 @click.option("--layers", is_flag=True, help="Show MACs, bytes moved and cycles by cause, for each layer.")
 @click.option(
@@ -50,12 +56,13 @@ def run(
     wave_layers: str | None,
     html: Path | None,
 ) -> None:
-    """Run a .tflite model or a saved program."""
+    """Run a model or a saved program."""
     program, config = options.open_program(model)
     graph = program._compiled.graph
-    samples = gather(graph, inputs, random, options.seed)
+    samples = gather(graph, inputs, random, options.seed, options.normalisation)
     classes = Labels.read(labels, graph) if labels else None
-    saving.check_targets([output, trace, waves, html], [model, labels, *inputs])
+    saved = saving.output_paths(output, len(set(graph.outputs))) if output else []
+    saving.check_targets([*saved, trace, waves, html], [model, labels, *inputs])
     if wave_layers is not None and not waves:
         raise InputError("--wave-layers needs --waves W.fst")
     if waves:
@@ -73,7 +80,7 @@ def run(
         results = [infer(feeds) for feeds in samples]
     outputs, report = [result.outputs for result in results], results[-1].report.to_dict()
     if output:
-        saving.save_outputs(output, outputs)
+        saving.save_outputs(output, outputs, graph)
     if trace or html:
         laid_out = timeline.lay_out(program._compiled, report, results[-1].captures)
         if trace:
@@ -93,7 +100,9 @@ def run(
     if predictions:
         _say_predictions(predictions)
     if output:
-        terminal.say(f"Wrote the outputs of {terminal.counted(len(samples), 'sample')} to {output}")
+        terminal.say(
+            f"Wrote the outputs of {terminal.counted(len(samples), 'sample')} to {', '.join(map(str, saved))}"
+        )
     elif not predictions:
         _say_outputs(outputs)
     for path in filter(None, (trace, waves, html)):

@@ -11,7 +11,8 @@ import click
 
 from systola.errors import InputError
 from systola.runtime import files
-from systola.runtime.backends import check_backend
+from systola.runtime.backends import check_backend, is_board
+from systola.runtime.device import Device
 from systola.spec.config import Config
 from systola_cli import saving, terminal
 from systola_cli.options import ARITHMETIC, BASE_CONFIG, FEED, PATH, SEED, Options, shared, typed
@@ -44,9 +45,9 @@ def _axes(context: click.Context, option: click.Parameter, items: tuple[str, ...
 
 
 def _points(
-    options: Options, paths: Sequence[Path], axes: Mapping[str, Sequence[object]]
+    options: Options, base: Config, paths: Sequence[Path], axes: Mapping[str, Sequence[object]]
 ) -> dict[str, Point]:
-    base, points = options.resolve_config(), []
+    points = []
     for path in paths:
         content = files.read(path)
         model = Model(str(path), content, hashlib.sha256(content).hexdigest())
@@ -88,10 +89,16 @@ def sweep(
     """Count cycles over a design space, one CSV row for each point."""
     if jobs and scheduler:
         raise InputError("give either --jobs or --scheduler")
+    if jobs and jobs > 1 and ":" in options.backend:
+        raise InputError(f"{options.backend} is one device, which processes cannot share; leave out --jobs")
     if options.backend == "golden" and options.asked_feed == "mmio":
         raise InputError("estimates are for the dma feed; measure another with --backend")
     check_backend(options.backend)
-    points = _points(options, models, axes)
+    base = options.resolve_config()
+    if is_board(options.backend) and not scheduler and options.config is None:
+        with Device.open(options.backend, base) as board:
+            base = options.fitted_to(board, base)
+    points = _points(options, base, models, axes)
     saving.check_targets([csv, plot], models)
     if plot:
         plotting.check_possible(plot)
@@ -100,8 +107,7 @@ def sweep(
     missing = [point for key, point in points.items() if key not in kept]
 
     # A board is one device, which processes cannot share.
-    shareable = options.backend in ("golden", "auto", "verilator", "amaranth")
-    jobs = jobs or (os.cpu_count() or 1 if shareable else 1)
+    jobs = jobs or (1 if is_board(options.backend) else os.cpu_count() or 1)
     rows = workers.on_cluster(missing, scheduler) if scheduler else workers.locally(missing, jobs)
     with contextlib.closing(rows):
         for number, row in enumerate(rows, len(kept) + 1):

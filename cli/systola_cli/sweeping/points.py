@@ -85,7 +85,7 @@ def _report(program: Program, config: Config, options: Options) -> Report:
         return Report(program._compiled, config, "golden", feed)
     (feeds,) = gather(program._compiled.graph, (), 1, options.seed)
     with Device.open(options.backend, config) as device:
-        job = device.load(program, feed=feed).submit(feeds)
+        job = device.load(program, feed=options.asked_feed).submit(feeds)
         job.wait()
     assert job.report is not None
     return job.report

@@ -1,0 +1,122 @@
+"""Arrays in .npy, .npz and raw files."""
+
+import contextlib
+import io
+import logging
+import math
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from typing import IO
+
+import numpy as np
+
+from systola.errors import InputError
+from systola.graph.model import Tensor
+from systola.runtime import tensors
+from systola_cli.inputs import reals
+
+SIGNATURES = (np.lib.format.MAGIC_PREFIX, b"PK\x03\x04", b"PK\x05\x06")
+LIMIT = 1 << 31
+"""In bytes, of a file and of an array once it is unpacked."""
+
+Stored = Callable[[], IO[bytes]]
+"""Opens an array in the .npy format, so that its header can be judged before it is unpacked."""
+
+_DAMAGE = (
+    ValueError,
+    EOFError,
+    MemoryError,
+    OSError,
+    OverflowError,
+    RecursionError,
+    RuntimeError,
+    SyntaxError,
+    TypeError,
+    zipfile.BadZipFile,
+    zlib.error,
+    tokenize.TokenError,
+)
+
+_log = logging.getLogger("systola")
+
+
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:
+        raise InputError(f"the file is truncated or damaged: {error}") from None
+
+
+def members(content: bytes) -> dict[str, Stored]:
+    """By name. The one array of a .npy file has the empty name."""
+    if content.startswith(np.lib.format.MAGIC_PREFIX):
+        return {"": lambda: io.BytesIO(content)}
+    with _decoding():
+        archive = zipfile.ZipFile(io.BytesIO(content))
+
+    def opener(name: str) -> Stored:
+        return lambda: archive.open(name)
+
+    return {name.removesuffix(".npy"): opener(name) for name in archive.namelist() if name.endswith(".npy")}
+
+
+def _header(stored: Stored) -> tuple[tuple[int, ...], np.dtype]:
+    with _decoding(), stored() as file:
+        major, _ = np.lib.format.read_magic(file)
+        read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        # A damaged length must not unpack gigabytes.
+        shape, _, dtype = read(io.BytesIO(file.read(1 << 16)))
+    return shape, dtype
+
+
+def stack(
+    stored: Stored, tensor: Tensor, normalisation: reals.Normalisation | None, source: str
+) -> np.ndarray:
+    shape, dtype = _header(stored)
+    if dtype.hasobject:
+        raise InputError("holds Python objects, which are never unpickled; save an array of numbers")
+    fits = tensors.is_batch(shape, tensors.info(tensor))
+    wrong_type = normalisation is None and dtype.newbyteorder("=") != tensor.dtype
+    if wrong_type or not fits:
+        problem = (
+            f"holds {dtype} of shape {shape}, "
+            f"but the input {tensor.name!r} takes {tensor.dtype} of shape {tensor.shape}"
+        )
+        problem += "" if fits else ", or a stack of such samples"
+        problem += "; a dtype is never cast, so convert it" if wrong_type else ""
+        if wrong_type and tensor.quantization:
+            problem += f" (code = round(real / {tensor.scale:.9g}) + {tensor.zero_point})"
+            problem += (
+                ", or say with --mean and --scale how it gives real values (--scale 1 if it holds them)"
+            )
+        raise InputError(problem)
+    if (size := math.prod(shape) * dtype.itemsize) > LIMIT:
+        raise InputError(
+            f"its array takes {size:,} bytes, and the limit is {LIMIT:,}; split it into several files"
+        )
+    with _decoding(), stored() as file:
+        array = np.lib.format.read_array(file, allow_pickle=False).reshape(-1, *tensor.shape)
+    if normalisation:
+        return reals.to_input(array, tensor, normalisation, source)
+    return array.astype(tensor.dtype, copy=False)
+
+
+def raw_stack(
+    content: bytes, tensor: Tensor, normalisation: reals.Normalisation | None, source: str
+) -> np.ndarray:
+    """Little-endian elements of the input's own type, with no header."""
+    if normalisation:
+        raise InputError("a raw file holds the input's own type, so --mean and --scale do not apply to it")
+    count, rest = divmod(len(content), tensor.nbytes)
+    if rest or not count:
+        raise InputError(
+            f"has {len(content):,} bytes, but a sample of the input {tensor.name!r} takes {tensor.nbytes:,} "
+            f"({tensor.dtype} of shape {tensor.shape}); a raw file holds whole samples, and no header"
+        )
+    if count > 1:
+        _log.warning(f"{source} has no header, and is read as {count:,} samples of {tensor.dtype}")
+    elements = np.frombuffer(content, tensor.dtype.newbyteorder("<"))
+    return elements.astype(tensor.dtype, copy=False).reshape(-1, *tensor.shape)

@@ -1,0 +1,147 @@
+"""Pictures, as the pixels that an input of some size, channels and layout takes."""
+
+import contextlib
+import io
+import logging
+import struct
+import warnings
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from systola.errors import InputError
+from systola.graph.model import Tensor
+from systola_cli.inputs import reals
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+LIMIT = 1 << 29
+FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+"""Pillow knows more, and runs an outside program for one of them."""
+
+_MOST_PIXELS = 1 << 27
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+_DAMAGE = (
+    OSError,
+    ValueError,
+    SyntaxError,
+    EOFError,
+    LookupError,
+    TypeError,
+    ArithmeticError,
+    MemoryError,
+    struct.error,
+)
+
+_log = logging.getLogger("systola")
+
+
+class _Frame(NamedTuple):
+    height: int
+    width: int
+    channels: int
+    planar: bool = False
+    """NCHW rather than NHWC."""
+
+
+def _frame(tensor: Tensor) -> _Frame:
+    shape = tensor.shape[1:] if len(tensor.shape) > 2 and tensor.shape[0] == 1 else tensor.shape
+    frames = [_Frame(shape[0], shape[1], 1)] if len(shape) == 2 else []
+    if len(shape) == 3:
+        frames = [_Frame(shape[0], shape[1], shape[2]), _Frame(shape[1], shape[2], shape[0], planar=True)]
+    frames = [frame for frame in frames if frame.channels in _MODES and min(frame.height, frame.width) > 1]
+    if len(frames) != 1:
+        problem = "could be NHWC or NCHW" if frames else "is not that of one picture with 1, 3 or 4 channels"
+        raise InputError(
+            f"this is a picture, but the shape {tensor.shape} of the input {tensor.name!r} {problem}; "
+            "prepare the sample yourself, and save it with numpy.save"
+        )
+    return frames[0]
+
+
+@contextlib.contextmanager
+def _decoding() -> Iterator[None]:
+    from PIL import Image
+
+    try:
+        # Pillow warns of sizes below our limit, and of metadata that it can do without.
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except Image.UnidentifiedImageError:
+        raise InputError(
+            f"this is not a .npy or .npz file, nor an undamaged picture ({', '.join(FORMATS)}); "
+            "name a raw file .bin, and text .txt or .tensor"
+        ) from None
+    except Image.DecompressionBombError:
+        raise InputError(
+            f"the picture has more pixels than the limit of {_MOST_PIXELS:,}; shrink it"
+        ) from None
+    except _DAMAGE as error:
+        raise InputError(f"the picture is truncated or damaged: {error}") from None
+
+
+def _eight_bits(picture: "Image") -> "Image":
+    """Pillow's own conversion of 16-bit grey would clip it."""
+    from PIL import Image
+
+    if picture.mode != "F" and not picture.mode.startswith("I"):
+        return picture
+    levels = np.asarray(picture)
+    if picture.mode == "F" or levels.min() < 0 or levels.max() > 0xFFFF:
+        raise InputError("the picture has floats or 32-bit pixels, whose white is unknown; save it as .npy")
+    grey = Image.fromarray(((levels.astype(np.uint32) + 128) // 257).astype(np.uint8))
+    if "transparency" in picture.info:
+        grey.putalpha(
+            Image.fromarray(np.where(levels == picture.info["transparency"], 0, 255).astype(np.uint8))
+        )
+    return grey
+
+
+def _pixels(content: bytes, tensor: Tensor) -> np.ndarray:
+    from PIL import Image, ImageOps  # A run without pictures should not wait for it.
+
+    with _decoding():
+        picture: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
+        if picture.width * picture.height > _MOST_PIXELS:
+            raise Image.DecompressionBombError
+        frame = _frame(tensor)
+        ImageOps.exif_transpose(picture, in_place=True)
+        picture = _eight_bits(picture)
+        if picture.has_transparency_data and frame.channels < 4:
+            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
+        picture = picture.convert(_MODES[frame.channels])
+        picture = picture.resize((frame.width, frame.height), Image.Resampling.BILINEAR)
+    pixels = np.asarray(picture).reshape(frame.height, frame.width, frame.channels)
+    return (pixels.transpose(2, 0, 1) if frame.planar else pixels).reshape(1, *tensor.shape)
+
+
+def stack(
+    content: bytes,
+    tensor: Tensor,
+    coded: Tensor | None,
+    normalisation: reals.Normalisation | None,
+    source: str,
+) -> np.ndarray:
+    """Without a `normalisation`, black to white spans the input's codes, or if it is float, `coded`'s."""
+    pixels = _pixels(content, tensor)
+    if normalisation:
+        return reals.to_input(pixels, tensor, normalisation, source)
+    if tensor.dtype.kind in "iu" and tensor.dtype.itemsize <= 2:
+        limits = np.iinfo(tensor.dtype)
+        return (limits.min + pixels.astype(np.int32) * ((limits.max - limits.min) // 255)).astype(
+            tensor.dtype
+        )
+    if tensor.dtype.kind != "f" or coded is None:
+        raise InputError(
+            f"the input {tensor.name!r} takes {tensor.dtype}, and the model does not say which values "
+            "stand for black and white; give --mean and --scale, for real = (pixel - mean) * scale: "
+            "--scale 1/255 for 0 to 1, or --scale 1 for 0 to 255"
+        )
+    black, white = reals.real_range(coded)
+    _log.warning(
+        f"{source}: black to white is read as {black:.6g} to {white:.6g}, the range that the model quantizes "
+        f"{tensor.name!r} to; give --mean and --scale for the values that it was trained on"
+    )
+    return (black + pixels * ((white - black) / 255)).astype(tensor.dtype)

@@ -1,0 +1,61 @@
+"""From real values, or from what normalises to them, to an input's own type."""
+
+import logging
+from dataclasses import dataclass
+
+import numpy as np
+
+from systola import quant
+from systola.errors import InputError
+from systola.graph.model import Graph, Tensor
+from systola.graph.operators import Reshape, Transpose
+from systola.runtime import tensors
+
+_log = logging.getLogger("systola")
+
+
+@dataclass(frozen=True)
+class Normalisation:
+    """real = (value - mean) * scale, each with one number or one for each channel."""
+
+    mean: tuple[float, ...] = (0,)
+    scale: tuple[float, ...] = (1,)
+
+
+def real_range(tensor: Tensor) -> tuple[float, float]:
+    """Of a quantized tensor."""
+    limits = np.iinfo(tensor.dtype)
+    return (limits.min - tensor.zero_point) * tensor.scale, (limits.max - tensor.zero_point) * tensor.scale
+
+
+def quantized_form(graph: Graph, name: str) -> Tensor | None:
+    """What the model quantizes a float input to, perhaps after moving its axes."""
+    names, found = {name}, None
+    for node in graph.nodes:
+        if names.intersection(node.inputs):
+            if (result := graph.outputs_of(node)[0]).quantization:
+                found = result
+            elif isinstance(node.operator, Reshape | Transpose):
+                names.add(result.name)
+    return found
+
+
+def to_input(stack: np.ndarray, tensor: Tensor, normalisation: Normalisation, source: str) -> np.ndarray:
+    described = tensors.info(tensor)
+    if not tensors.takes_reals(described):
+        raise InputError(f"the input {tensor.name!r} takes plain {tensor.dtype}, so it has no real values")
+    if stack.dtype.kind not in "iuf":
+        raise InputError(f"holds {stack.dtype}, but real values must be integers or floats")
+    mean = tensors.by_channel("--mean", normalisation.mean, tensor.shape)
+    scale = tensors.by_channel("--scale", normalisation.scale, tensor.shape)
+    reals = quant.normalise(stack, mean, scale)
+    if tensor.quantization:
+        if np.isnan(reals).any():
+            raise InputError(f"holds NaN, for which the input {tensor.name!r} has no code")
+        low, high = real_range(tensor)
+        if outside := np.count_nonzero((reals < low - tensor.scale) | (reals > high + tensor.scale)):
+            _log.warning(
+                f"{source}: {outside:,} of {reals.size:,} real values saturate: they span {reals.min():.6g} "
+                f"to {reals.max():.6g}, and the input {tensor.name!r} only {low:.6g} to {high:.6g}"
+            )
+    return tensors.to_codes(reals, described)

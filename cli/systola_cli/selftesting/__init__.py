@@ -1,0 +1,1 @@
+"""The bring-up check of a device, one part at a time."""
