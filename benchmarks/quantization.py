@@ -37,7 +37,7 @@ def rows(corpus: Path, limit: int | None) -> Iterator[tuple[list[str], bool]]:
     config, exact = systola.Config.preset("small"), None
     for mode in MODES:
         result = quantizer.quantize(source, samples[:CALIBRATION_IMAGES], mode)
-        program = systola.Program(compile_graph(result.graph(), config, Arithmetic.named(source.arithmetic)))
+        program = systola.Program(compile_graph(result.graph, config, Arithmetic.named(source.arithmetic)))
         session = systola.InferenceSession(program, backend="golden")
         classes = np.array([session.run(None, x)[0].argmax() for x in samples[CALIBRATION_IMAGES:][:limit]])
         exact = classes if exact is None else exact

@@ -202,7 +202,7 @@ def test_bad_flags_are_refused_and_nothing_is_written(quantize, classifier, tmp_
 
 def test_bad_models_and_samples_are_refused(quantize, classifier, digits, tmp_path):
     quantize(digits, "-o", "out.tflite").assert_refused("quantized already")
-    quantize("samples.npz", "-o", "out.tflite").assert_refused("no .tflite or .onnx file")
+    quantize("samples.npz", "-o", "out.tflite").assert_refused("not a .tflite model")
     (tmp_path / "cut.tflite").write_bytes(classifier.read_bytes()[:200])
     quantize("cut.tflite", "-o", "out.tflite").assert_refused("truncated")
     np.savez("samples.npz", x=np.zeros((2, 12, 12, 3), np.int8))
@@ -215,8 +215,8 @@ def test_resnet8_per_channel_is_within_one_and_a_half_points_of_its_float_model(
     model = corpus_path("models/mlperf_resnet8_float.tflite")
     with np.load(corpus_path("inputs/cifar10.npz")) as data:
         pixels, labels = data["x"] + np.float32(128), data["y"][100:]
-    np.savez("samples.npz", x=pixels[:100])
-    assert quantize(model, "-o", "out.tflite", "--per-channel").code == 0
+        np.savez("samples.npz", x=data["x"][:100], y=data["y"][:100])
+    assert quantize(model, "-o", "out.tflite", "--per-channel", "--mean", -128).code == 0
     session = InferenceSession("out.tflite", backend="golden")
     scores = np.concatenate([session.run(None, {"input_1": image[None]})[0] for image in pixels[100:]])
     exact = run_litert(model, {"": pixels[100:]}, "AUTO")[0][:, 0]

@@ -16,7 +16,7 @@ from systola.quant.modes import Mode, check_mode, flag_names
 from systola.runtime import files
 from systola.runtime.program import Program
 from systola_cli import saving, terminal
-from systola_cli.options import CONFIG, PATH, Options, TakesSamples, shared
+from systola_cli.options import CONFIG, NORMALISATION, PATH, Options, TakesSamples, shared
 from systola_cli.samples import gather
 
 _MODES = {
@@ -54,6 +54,7 @@ class _TakesCalibration(TakesSamples):
         required=True,
         help="Typical inputs of the float model, in files as `run` takes them.",
     ),
+    *NORMALISATION,
     click.option(
         "-o",
         "--output",
@@ -90,14 +91,13 @@ def quantize(
     mode = quantizer.settle_mode(mode, suffix)
     for notice in source.interface.notices:
         _log.warning(notice)
-    samples = gather(source.interface, calibration, None, options.seed)
+    samples = gather(source.interface, calibration, None, options.seed, options.normalisation)
 
     with place(str(model)):
         result = quantizer.quantize(source, samples, mode, integer_io)
-        graph = result.graph()
         content = result.content() if suffix == source.suffix else None
     if content is None:
-        Program(compile_graph(graph, config, Arithmetic.named(source.arithmetic))).save(output)
+        Program(compile_graph(result.graph, config, Arithmetic.named(source.arithmetic))).save(output)
     else:
         files.write(output, content)
 

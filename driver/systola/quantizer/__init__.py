@@ -7,13 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from systola.errors import InputError, MissingToolError
-from systola.frontends.tflite.container import IDENTIFIER
+from systola.frontends import is_onnx, read_content
 from systola.graph.validate import place
 from systola.quant.modes import Mode, check_mode
 from systola.quantizer.formats import Role, choose_formats, measure_ranges
 from systola.quantizer.source import Quantized, Source, Tensors
 from systola.quantizer.tflite import FloatTflite
-from systola.runtime import files
 
 __all__ = ["PROGRAM_SUFFIX", "Quantized", "Source", "open_float", "quantize", "settle_mode"]
 
@@ -23,19 +22,17 @@ _log = logging.getLogger("systola")
 
 
 def open_float(path: Path) -> Source:
-    content = files.read(path)
     with place(str(path)):
-        if content[4:8] == IDENTIFIER or path.suffix.lower() == FloatTflite.suffix:
-            return FloatTflite(content)
-        if path.suffix.lower() != ".onnx":
-            raise InputError("this is no .tflite or .onnx file; export the float model as one of these")
+        content = read_content(path)
+        if not is_onnx(path, content):
+            return FloatTflite(path, content)
         try:
             from systola.quantizer.onnx.qdq import FloatOnnx
         except ModuleNotFoundError as error:
             raise MissingToolError(
                 f'an .onnx file needs {error.name}; in the source folder, run: pip install ".[onnx]"'
             ) from None
-        return FloatOnnx(path)
+        return FloatOnnx(path, content)
 
 
 def settle_mode(mode: Mode, suffix: str) -> Mode:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -23,11 +24,11 @@ def marked(file: container.ModelFile) -> container.ModelFile:
     return replace(file, tensors=(*file.tensors, _MARK))
 
 
-def read_float(content: bytes) -> Graph:
+def read_float(path: Path, content: bytes) -> Graph:
     file = container.unpack(content)
     coded = [t.name for t in file.tensors if t.scales and not t.type.startswith("FLOAT")]
     require(coded in ([], [FLOAT_MARK]), QUANTIZED_ALREADY)
-    return _fold_constants(reader.to_graph(marked(file)))
+    return _fold_constants(reader.to_graph(marked(file), str(path)))
 
 
 def _fold_constants(graph: Graph) -> Graph:

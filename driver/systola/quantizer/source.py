@@ -25,11 +25,11 @@ FLOAT_MARK = "systola/float_on_purpose"
 @dataclass(frozen=True)
 class Quantized:
     layers: Sequence[Layer]
+    graph: Graph
     run: Callable[[Tensors], Tensors]
     """From the float model's inputs to the real value of each layer's tensor, by the float model's names."""
     content: Callable[[], bytes]
     """A file of the float model's kind."""
-    graph: Callable[[], Graph]
 
 
 class Source(Protocol):

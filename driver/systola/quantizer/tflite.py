@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -55,8 +56,8 @@ class FloatTflite:
     suffix = ".tflite"
     arithmetic = LITERT.name
 
-    def __init__(self, content: bytes) -> None:
-        self.interface = self.graph = read_float(content)
+    def __init__(self, path: Path, content: bytes) -> None:
+        self.interface = self.graph = read_float(path, content)
         self.constants: Tensors = {n: t.data for n, t in self.graph.tensors.items() if t.data is not None}
 
     def steps(self, mode: Mode) -> list[Step]:
@@ -81,7 +82,7 @@ class FloatTflite:
             values = run_graph(graph, given, LITERT)
             return {name: _real(values[own.name], own) for name, own in rewriter.computed.items()}
 
-        return Quantized(rewriter.layers, run, lambda: _content(graph), lambda: graph)
+        return Quantized(rewriter.layers, graph, run, lambda: _content(graph))
 
 
 def _content(graph: Graph) -> bytes:
@@ -126,7 +127,9 @@ class _Rewriter:
             code = forms[node.outputs[0]].encode(np.array(operator.value), self.mode)
             operator = replace(operator, value=int(code))
         for name in node.outputs:
-            own = self.computed[name] = self._define(name, forms.get(name))
+            self.computed[name] = self._define(name, forms.get(name))
+        for name in step.outputs:
+            own = self.computed[name]
             scale, zero_point = (own.scale, own.zero_point) if own.quantization else (None, None)
             self.layers.append(Layer(node.name, operator.NAME, name, scale, zero_point, deviation))
         self.nodes.append(

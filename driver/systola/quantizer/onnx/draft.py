@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from systola.frontends.onnx import file
 from systola.quantizer.source import Names
 
 
@@ -34,7 +35,7 @@ class Draft:
         graph = model.graph
         self._model = model
         self.nodes: list[onnx.NodeProto] = []
-        self.constants = {tensor.name: numpy_helper.to_array(tensor) for tensor in graph.initializer}
+        self.constants = {tensor.name: file.array_of(tensor) for tensor in graph.initializer}
         self.types = {v.name: v.type.tensor_type for v in (*graph.value_info, *graph.input, *graph.output)}
         self.readers = Counter(
             [*(v.name for v in graph.output), *(n for node in graph.node for n in node.input)]

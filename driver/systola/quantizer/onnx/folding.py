@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from systola.errors import InputError
 from systola.quantizer.onnx.draft import Draft, attributes, kind, rewired
 
 
@@ -12,7 +13,15 @@ def fold(model: onnx.ModelProto) -> onnx.ModelProto:
     draft = Draft(model)
     for node in model.graph.node:
         rewrite = _REWRITES.get(kind(node))
-        if not (rewrite and draft.is_float(node.input[0]) and rewrite(draft, node)):
+        try:
+            # Calibration names what is not finite.
+            with np.errstate(all="ignore"):
+                done = rewrite and draft.is_float(node.input[0]) and rewrite(draft, node)
+        except ValueError as error:
+            raise InputError(
+                f"{node.name or node.op_type}: its constants do not fit each other: {error}"
+            ) from None
+        if not done:
             draft.nodes.append(node)
     return draft.model()
 
@@ -61,9 +70,8 @@ def _batch_norm(draft: Draft, node: onnx.NodeProto) -> bool:
     if len(constants) != 4 or options.get("training_mode") or any(node.output[1:]):
         return False
     gain, offset, mean, variance = constants
-    with np.errstate(all="ignore"):
-        gain = gain / np.sqrt(variance + options.get("epsilon", 1e-5))
-        offset = offset - mean * gain
+    gain = gain / np.sqrt(variance + options.get("epsilon", 1e-5))
+    offset = offset - mean * gain
     for index, producer in enumerate(draft.nodes):
         if source not in producer.output or draft.readers[source] > 1:
             continue

@@ -2,11 +2,9 @@
 
 from pathlib import Path
 
-import numpy as np
 import onnx
-from onnx import helper
 
-from systola.errors import InputError
+from systola.frontends.onnx import file
 from systola.graph.model import Graph, Tensor
 from systola.graph.signatures import require
 from systola.graph.validate import check_shape, place
@@ -19,12 +17,12 @@ _OPSET, _IR_VERSION = 13, 7
 _INPUT_TYPES = ("float32", "int8", "uint8", "int16", "int32", "int64")
 
 
-def load(path: Path) -> tuple[onnx.ModelProto, Graph]:
+def load(path: Path, content: bytes) -> tuple[onnx.ModelProto, Graph]:
     """The model, and a graph without nodes that has its interface."""
-    # The library reads weights that lie in other files only from the model's own folder.
-    with refusing("cannot read this as an ONNX model; export or copy it again"):
-        model = onnx.load(path, "protobuf")
-    require(model.graph.node, "this is not an ONNX model, or it has no operator; export it again")
+    model = file.load(path, content)
+    names = [text for n in model.graph.node for text in (n.name, n.op_type, n.domain, *n.input, *n.output)]
+    names += [value.name for value in (*model.graph.input, *model.graph.output)]
+    require(all(isinstance(text, str) for text in names), "a name is not text; the file is damaged")
     for node in model.graph.node:
         is_integer = node.op_type.startswith("QLinear") or node.op_type.endswith(("Integer", "uantizeLinear"))
         require(not is_integer or FLOAT_MARK in node.output, QUANTIZED_ALREADY)
@@ -38,9 +36,9 @@ def load(path: Path) -> tuple[onnx.ModelProto, Graph]:
         with refusing(f"cannot convert the model to opset {_OPSET}; export it with that or a later one"):
             model = onnx.version_converter.convert_version(model, _OPSET)
     model = _inferred(fold(_inferred(simplified(_inferred(model)))))
-    names = Names(())
+    labels = Names(())
     for index, node in enumerate(model.graph.node):
-        node.name = names.fresh(node.name or f"{node.op_type.lower()}_{index}")
+        node.name = labels.fresh(node.name or f"{node.op_type.lower()}_{index}")
     return model, interface
 
 
@@ -63,7 +61,8 @@ def _bind(graph: onnx.GraphProto) -> Graph:
     for value in inputs:
         with place(f"input {value.name!r}"):
             declared = value.type.tensor_type
-            axes, dtype = declared.shape.dim, _dtype(declared.elem_type)
+            axes, dtype = declared.shape.dim, file.dtype_of(declared.elem_type)
+            require(dtype.name in _INPUT_TYPES, f"has the type {dtype}; export the model in float32")
             require(
                 declared.HasField("shape") and all(axis.dim_value > 0 for axis in axes[1:]),
                 "only the batch size may be free; export the model with a fixed input shape",
@@ -79,11 +78,3 @@ def _bind(graph: onnx.GraphProto) -> Graph:
         if axis.dim_value <= 0:
             axis.Clear()
     return Graph(tensors, (), tuple(tensors), tuple(value.name for value in graph.output), tuple(notices))
-
-
-def _dtype(number: int) -> np.dtype:
-    for name in _INPUT_TYPES:
-        if helper.np_dtype_to_tensor_dtype(np.dtype(name)) == number:
-            return np.dtype(name)
-    found = {value: name.lower() for name, value in onnx.TensorProto.DataType.items()}.get(number, number)
-    raise InputError(f"has the type {found}; export the model in float32")

@@ -1,7 +1,6 @@
 """Puts DequantizeLinear before each operator that has an integer form, and QuantizeLinear after it."""
 
 import math
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,8 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from systola.frontends import read_model
-from systola.graph.model import Graph
+from systola.frontends.onnx import reader
 from systola.graph.validate import place
 from systola.quant.modes import Mode
 from systola.quantizer.deviation import Deviation, Layer
@@ -60,8 +58,9 @@ class FloatOnnx:
     suffix = ".onnx"
     arithmetic = "onnxruntime"
 
-    def __init__(self, path: Path) -> None:
-        self._model, self.interface = load(path)
+    def __init__(self, path: Path, content: bytes) -> None:
+        self._path = path
+        self._model, self.interface = load(path, content)
         self._draft = Draft(self._model)
         self.constants: Tensors = self._draft.constants
         computed = [name for node in self._model.graph.node for name in node.output]
@@ -79,7 +78,8 @@ class FloatOnnx:
         for node, step in zip(self._model.graph.node, self.steps(mode), strict=True):
             with place(node.name):
                 rewriter.add(node, step)
-        content = rewriter.finish().SerializeToString()
+        model = rewriter.finish()
+        graph = reader.read(model, str(self._path)).graph
         reals = {layer.tensor: rewriter.real(layer.tensor) for layer in rewriter.layers}
         probe = Probe(rewriter.finish(), reals.values())
 
@@ -88,14 +88,7 @@ class FloatOnnx:
             values = probe.run({**feeds, **coded})
             return {name: values[real] for name, real in reals.items()}
 
-        return Quantized(rewriter.layers, run, lambda: content, lambda: _read_back(content))
-
-
-def _read_back(content: bytes) -> Graph:
-    with tempfile.TemporaryDirectory(prefix="systola-") as folder:
-        path = Path(folder, "quantized.onnx")
-        path.write_bytes(content)
-        return read_model(path)
+        return Quantized(rewriter.layers, graph, run, model.SerializeToString)
 
 
 class _Rewriter:

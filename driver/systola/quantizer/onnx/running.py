@@ -31,7 +31,9 @@ def _session(model: onnx.ModelProto, optimized: Path | None = None) -> onnxrunti
     options.optimized_model_filepath = str(optimized or "")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     with refusing("ONNX Runtime refuses the model"):
-        return onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        return onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
+        )
 
 
 def simplified(model: onnx.ModelProto) -> onnx.ModelProto:
