@@ -172,6 +172,18 @@ def test_samples_that_leave_a_layer_idle_get_a_notice(quantize, tmp_path):
     assert (ending.code, "'t1' stayed 0" in ending.err) == (0, True)
 
 
+@pytest.mark.parametrize("flags", [[], ["--integer-io"]], ids=["float", "integer"])
+def test_names_and_signature_are_kept(quantize, tmp_path, flags):
+    b = float_models.FloatBuilder()
+    result = b.operator("TANH", [b.input((1, 2), name="in")], [b.tensor(name="out")])
+    calibrate(b.save(tmp_path / "float.tflite", input_aliases={"a": 0}, output_aliases={"b": result}))
+    quantize("float.tflite", "-o", "out.tflite", *flags)
+    runner = litert("out.tflite").get_signature_runner()
+    ports = runner.get_input_details() | runner.get_output_details()
+    dtype = np.int8 if flags else np.float32
+    assert {k: (v["name"], v["dtype"]) for k, v in ports.items()} == {"a": ("in", dtype), "b": ("out", dtype)}
+
+
 def test_calibration_files_add_up(systola, classifier):
     np.save("a.npy", np.full((12, 12, 3), -1, np.float32))
     np.save("b.npy", np.full((2, 12, 12, 3), 1.55, np.float32))

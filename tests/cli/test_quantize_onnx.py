@@ -176,6 +176,10 @@ REWRITTEN = {
     ),
     "MatMul of rows": ("y = MatMul (x, w)", {"w": RNG.normal(0, 1, (16, 5))}),
     "clip that saturation cannot do": ("t = Mul (x, c) y = Clip (t, l, h)", {"c": 2, "l": 0.5, "h": 3}),
+    "curves and moves": (
+        "a = Elu (x) b = SpaceToDepth <blocksize = 2> (a) c = Softplus (b) d = GlobalMaxPool (c) y = Neg (d)",
+        {},
+    ),
     "operators that stay float": ("t = Exp (x) u = Mul (t, c) y = Sqrt (u)", {"c": 0.5}),
 }
 

@@ -21,10 +21,10 @@ from systola.quantizer.source import FLOAT_MARK, Quantized, Tensors
 
 _JOINING = ("Add", "Concat", "MatMul", "Mul", "Sub")
 """All their inputs are values. Of any other operator's, only the first is."""
-_RESCALING = (
-    "Add AveragePool GlobalAveragePool HardSigmoid HardSwish LeakyRelu MatMul Mul Sigmoid Softmax Sub Tanh"
-)
-_MOVING = "Concat Flatten Gather Identity MaxPool Pad Reshape Resize Slice Split Squeeze Transpose Unsqueeze"
+_RESCALING = """Abs Add AveragePool Elu Erf Gelu GlobalAveragePool HardSigmoid HardSwish LeakyRelu MatMul
+    Mul Neg Sigmoid Softmax Softplus Sub Tanh"""
+_MOVING = """Concat DepthToSpace Flatten Gather GlobalMaxPool Identity MaxPool Pad ReduceMax Reshape
+    Resize Slice SpaceToDepth Split Squeeze Transpose Unsqueeze"""
 _ROLES = {
     **dict.fromkeys(_RESCALING.split(), Role.RESCALES),
     **dict.fromkeys(_MOVING.split(), Role.MOVES),
