@@ -8,28 +8,26 @@ import platform
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterable
 from pathlib import Path
-
-import filelock
-import platformdirs
 
 import systola.spec
 import systola_hw
-from systola.errors import ToolError
 from systola.spec.commands import OUTSTANDING_BURSTS
 from systola.spec.config import Config, describe, hardware
 from systola_sim.bus import ACCESS_CYCLES, RESET_CYCLES, STALL_BITS
+from systola_sim.cache import BUILD_SECONDS, cache_folder, cached
 from systola_sim.tools import Verilator
 
-BUILD_SECONDS = 3600
 HARNESS = [Path(__file__).with_name(name) for name in ("harness.cpp", "memory.h", "waves.h")]
+OPTIMISING = (
+    *("-O3", "--x-assign", "fast", "--x-initial", "fast", "--no-timing", "-Wno-fatal", "-Wno-lint"),
+    *("--output-split-cfuncs", "300"),  # g++ takes five times as long over whole functions
+)
+MAKE_FLAGS = ("-MAKEFLAGS", "OPT_FAST=-O2 OPT_GLOBAL=-O1")
 _NOT_RTL = ("integration", "synthesis")
 
 _log = logging.getLogger("systola")
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("SYSTOLA_CACHE") or platformdirs.user_cache_dir("systola"))
 
 
 def _arguments(config: Config, waves: bool) -> list[str]:
@@ -58,63 +56,58 @@ def _arguments(config: Config, waves: bool) -> list[str]:
             "systola.v",
             "harness.cpp",
         ),
-        *("-O3", "--x-assign", "fast", "--x-initial", "fast", "--no-timing", "-Wno-fatal", "-Wno-lint"),
-        *("--output-split-cfuncs", "300"),  # g++ takes five times as long over whole functions
+        *OPTIMISING,
         *("-CFLAGS", f"-fPIC -fvisibility=hidden {defines}", "-LDFLAGS", f"-shared{own_library}"),
-        *("-MAKEFLAGS", "OPT_FAST=-O2 OPT_GLOBAL=-O1"),
+        *MAKE_FLAGS,
         *(("--trace-fst", "--timescale", "1us/100ns") if waves else ()),
     ]
 
 
-def _key(config: Config, verilator: Verilator, waves: bool) -> str:
-    """Covers all that shapes the library, without importing Amaranth."""
+def key(config: Config, verilator: Verilator, arguments: list[str], sources: Iterable[Path]) -> str:
+    """Covers all that shapes a simulator, without importing Amaranth."""
     versions = [verilator.version, importlib.metadata.version("amaranth"), sys.platform, platform.machine()]
-    digest = hashlib.sha256(repr([hardware(config), _arguments(config, waves), versions]).encode())
+    digest = hashlib.sha256(repr([hardware(config), arguments, versions]).encode())
     for package in (systola_hw, systola.spec):
         root = Path(package.__path__[0])
         for source in sorted(root.rglob("*.py")):
             if source.relative_to(root).parts[0] not in _NOT_RTL:
                 digest.update(source.read_bytes())
-    for source in HARNESS:
+    for source in sources:
         digest.update(source.read_bytes())
     return digest.hexdigest()[:24]
 
 
-def _build(config: Config, verilator: Verilator, library: Path, waves: bool) -> None:
+def verilate(
+    config: Config, verilator: Verilator, arguments: list[str], sources: Iterable[Path], target: Path
+) -> None:
+    """Builds in a folder that holds `sources` and the NPU as systola.v, and copies what `-o` names."""
     from systola_hw.export import to_verilog  # A warm run must not pay for importing Amaranth.
 
     verilator.build_tool("make")
     verilator.build_tool("C++ compiler")
-    arguments = [*_arguments(config, waves), "-j", str(os.cpu_count() or 1)]
-    if waves:
-        arguments += verilator.compression_arguments()
-    kind = "the simulator with waves" if waves else "the simulator"
-    _log.info(f"Building {kind} for {describe(config)}. This takes a minute or two, once.")
-    # make cannot work in a path with spaces, which the cache may have.
-    with tempfile.TemporaryDirectory(prefix="systola-") as name:
+    # make cannot work in a path with spaces, which the cache may have, and TMPDIR too.
+    parent = "/tmp" if " " in str(Path(tempfile.gettempdir()).resolve()) else None
+    with tempfile.TemporaryDirectory(prefix="systola-", dir=parent) as name:
         folder = Path(name)
         (folder / "systola.v").write_text(to_verilog(config))
-        for source in HARNESS:
+        for source in sources:
             shutil.copy(source, folder)
-        verilator.run(arguments, timeout=BUILD_SECONDS, folder=folder)
-        partial = library.with_suffix(".partial")
-        shutil.copy(folder / "obj_dir" / "model.so", partial)
-        partial.replace(library)
+        verilator.run([*arguments, "-j", str(os.cpu_count() or 1)], timeout=BUILD_SECONDS, folder=folder)
+        shutil.copy(folder / "obj_dir" / arguments[arguments.index("-o") + 1], target)
+
+
+def _build(config: Config, verilator: Verilator, library: Path, waves: bool) -> None:
+    arguments = _arguments(config, waves) + (verilator.compression_arguments() if waves else [])
+    kind = "the simulator with waves" if waves else "the simulator"
+    _log.info(f"Building {kind} for {describe(config)}. This takes a minute or two, once.")
+    verilate(config, verilator, arguments, HARNESS, library)
 
 
 def library_for(config: Config, *, waves: bool = False) -> Path:
     """Tracing slows a model even while it is off, so `waves` gives a library of its own."""
     verilator = Verilator.find()
-    key = _key(config, verilator, waves)
-    library = cache_folder() / f"verilator-{config.rows}x{config.columns}-{key}.so"
-    try:
-        if not library.exists():
-            library.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(library.with_suffix(".lock"), timeout=BUILD_SECONDS):
-                if not library.exists():
-                    _build(config, verilator, library, waves)
-    except OSError as error:
-        raise ToolError(
-            f"cannot build a simulator in {library.parent}: {error}; set SYSTOLA_CACHE to a writable folder"
-        ) from None
-    return library
+    digest = key(config, verilator, _arguments(config, waves), HARNESS)
+    return cached(
+        cache_folder() / f"verilator-{config.rows}x{config.columns}-{digest}.so",
+        lambda target: _build(config, verilator, target, waves),
+    )

@@ -1,10 +1,11 @@
-"""Finds the outside programs that the Verilator back end needs."""
+"""Finds and runs the outside programs that Verilator's builds need."""
 
 import os
 import re
 import shutil
 import subprocess
 import sysconfig
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,12 +16,39 @@ INSTALL = {
     "make": "apt install make, or xcode-select --install",
     "C++ compiler": "apt install g++, or xcode-select --install",
     "zlib and lz4": "conda install -c conda-forge zlib lz4-c, or apt install zlib1g-dev liblz4-dev",
+    "firmware": 'pip install ".[firmware]" in the checkout',
 }
 OLDEST_VERILATOR = (5, 6)
 
 
 def _missing(tool: str) -> MissingToolError:
     return MissingToolError(f"{tool} was not found; install it with {INSTALL[tool]}")
+
+
+def run_tool(
+    command: Sequence[str],
+    *,
+    name: str,
+    timeout: float,
+    folder: Path | None = None,
+    environment: Mapping[str, str] | None = None,
+) -> str:
+    """Returns what it printed."""
+    try:
+        result = subprocess.run(
+            command,
+            cwd=folder,
+            env=environment,
+            timeout=timeout,
+            capture_output=True,
+            text=True,
+            errors="replace",
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        raise ToolError(f"{name} did not run to its end: {error}") from None
+    if result.returncode != 0:
+        raise ToolError(f"{name} failed:\n" + "\n".join(result.stderr.splitlines()[-20:]))
+    return result.stdout
 
 
 @dataclass(frozen=True)
@@ -86,18 +114,5 @@ class Verilator:
     def run(self, arguments: list[str], *, timeout: float, folder: Path | None = None) -> str:
         # An outer make's job server would otherwise serialise the build.
         environment = {**os.environ, "PATH": self.search_path, "MAKEFLAGS": ""}
-        try:
-            result = subprocess.run(
-                [self.program, *arguments],
-                cwd=folder,
-                env=environment,
-                timeout=timeout,
-                capture_output=True,
-                text=True,
-                errors="replace",
-            )
-        except (OSError, subprocess.TimeoutExpired) as error:
-            raise ToolError(f"{self.program} did not run to its end: {error}") from None
-        if result.returncode != 0:
-            raise ToolError(f"{self.program} failed:\n" + "\n".join(result.stderr.splitlines()[-20:]))
-        return result.stdout
+        command = [str(self.program), *arguments]
+        return run_tool(command, name=command[0], timeout=timeout, folder=folder, environment=environment)

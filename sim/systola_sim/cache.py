@@ -1,0 +1,67 @@
+"""The folder of built simulators, which processes share."""
+
+import logging
+import os
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+
+import filelock
+import platformdirs
+
+from systola.errors import ToolError
+
+BUILD_SECONDS = 3600
+
+_log = logging.getLogger("systola")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SYSTOLA_CACHE") or platformdirs.user_cache_dir("systola"))
+
+
+def _checksum(path: Path) -> bytes:
+    return b"%08x" % zlib.crc32(path.read_bytes())
+
+
+def _is_whole(path: Path) -> bool:
+    """Loading a truncated library kills the process, so this is asked first. A lone file is trusted."""
+    record = path.with_suffix(".crc")
+    return path.exists() and (not record.exists() or record.read_bytes() == _checksum(path))
+
+
+def _fill(path: Path, build: Callable[[Path], None]) -> None:
+    if path.exists():
+        _log.warning(f"{path} is damaged, and is built again")
+        path.unlink()
+    partial = path.with_suffix(".partial")
+    partial.write_bytes(b"")  # A folder that cannot be written fails now, not after the build.
+    try:
+        build(partial)
+        path.with_suffix(".crc").write_bytes(_checksum(partial))
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def cached(path: Path, build: Callable[[Path], None]) -> Path:
+    """Unless `path` is whole, one process has `build` write the file it is given, while the others wait."""
+    try:
+        if not _is_whole(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            lock = filelock.FileLock(path.with_suffix(".lock"))
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                _log.info("Waiting for another process, which is building the same simulator.")
+                lock.acquire(timeout=BUILD_SECONDS)
+            try:
+                if not _is_whole(path):
+                    _fill(path, build)
+            finally:
+                lock.release()
+    except OSError as error:
+        raise ToolError(
+            f"cannot build a simulator in {path.parent}: {error}; set SYSTOLA_CACHE to a writable folder"
+        ) from None
+    return path
