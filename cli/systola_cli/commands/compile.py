@@ -4,25 +4,50 @@ from pathlib import Path
 
 import click
 
+from systola.runtime.program import Program
 from systola.runtime.report import Report
-from systola_cli import reports, saving, terminal
+from systola_cli import reports, samples, saving, terminal
 from systola_cli.options import COMPILER, PATH, Options, shared
 
 
 @click.command()
 @click.argument("model", type=PATH)
 @shared(*COMPILER)
-@click.option("-o", "--output", type=PATH, metavar="OUT.systola", required=True, help="The file to write.")
-def compile(options: Options, model: Path, output: Path) -> None:
-    """Save a program, which `run` takes in place of the model."""
-    saving.check_target(output, [model])
+@click.option(
+    "-o", "--output", type=PATH, metavar="OUT.systola|DIR", required=True, help="The file or folder to write."
+)
+@click.option(
+    "--emit",
+    type=click.Choice(["program", "c"]),
+    default="program",
+    show_default=True,
+    help="c writes a folder with the model as arrays, the C driver and a known-answer test.",
+)
+def compile(options: Options, model: Path, output: Path, emit: str) -> None:
+    """Save a program, which `run` takes in place of the model, or C for a firmware."""
+    saving.check_target(output / "main.c" if emit == "c" else output, [model])
     program, _ = options.open_program(model)
-    program.save(output)
+    if emit == "c":
+        program, written = _write_c(program, model, output)
+        where: dict[str, object] = {"files": list(map(str, written))}
+        wrote = f"Wrote {terminal.counted(len(written), 'file')} to {output}"
+    else:
+        program.save(output)
+        where, wrote = {"file": str(output)}, f"Wrote {output} ({output.stat().st_size:,} bytes)"
     report = Report(program._compiled, program.config, "golden", options.feed).to_dict()
     if options.json:
         kept = {key: report[key] for key in ("arithmetic", "config", "host_ops")}
-        terminal.say_json({"file": str(output), **kept, "memory": program.memory})
+        terminal.say_json({**where, **kept, "memory": program.memory})
         return
-    terminal.say(f"Wrote {output} ({output.stat().st_size:,} bytes)")
+    terminal.say(wrote)
     terminal.say()
     terminal.say_table(reports.summary(report, program.config))
+
+
+def _write_c(program: Program, model: Path, folder: Path) -> tuple[Program, list[Path]]:
+    """With the program as the NPU will run it."""
+    from systola_firmware import edges, emit
+
+    embedded = edges.embed(program._compiled)
+    (feeds,) = samples.gather(program._compiled.graph, (), 1, seed=0)
+    return Program(embedded.inner), emit.write(folder, emit.sources(embedded, model.stem, feeds))

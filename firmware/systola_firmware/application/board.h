@@ -1,0 +1,18 @@
+/* What main.c needs of a board. Define both functions in a file of your own. */
+#ifndef BOARD_H
+#define BOARD_H
+
+#include "systola.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* If it has `ticks`, let them be cycles of the CPU. */
+const systola_platform *board_platform(void);
+void board_print(const char *text);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

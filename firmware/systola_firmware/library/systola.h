@@ -1,0 +1,236 @@
+/* Systola's driver: C99 for a little-endian CPU, with no heap, no OS and no C library.
+ *
+ *   systola_open    a device, through the hooks of its platform
+ *   systola_load    a model, from the blob that `systola compile --emit c` writes
+ *   systola_bind    a job: a model on a device, with the caller's buffers
+ *   systola_start   and then systola_poll, systola_wait or systola_handle_interrupt
+ *
+ * The caller owns every structure. Members that end in _ are private, and the others of a device, a model or
+ * a job may be read. Calls on one device must not overlap, except for systola_handle_interrupt, which may
+ * interrupt any other on the same CPU. */
+#ifndef SYSTOLA_H
+#define SYSTOLA_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "systola_registers.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Of a blob and of each buffer, in bytes. */
+#define SYSTOLA_ALIGNMENT 16u
+/* Stands before the type of a static blob or buffer. Define it to add a section, or for another compiler. */
+#ifndef SYSTOLA_ALIGNED
+#define SYSTOLA_ALIGNED __attribute__((aligned(SYSTOLA_ALIGNMENT)))
+#endif
+#define SYSTOLA_MAX_RANK 8u
+#define SYSTOLA_FOREVER UINT32_MAX
+
+typedef enum systola_status {
+    SYSTOLA_OK = 0,
+    SYSTOLA_RUNNING = 1,
+    SYSTOLA_ERROR_ARGUMENT = -1,
+    SYSTOLA_ERROR_NO_DEVICE = -2,
+    SYSTOLA_ERROR_COMMAND_SET = -3,
+    SYSTOLA_ERROR_NO_MODEL = -4,
+    SYSTOLA_ERROR_FORMAT = -5,
+    SYSTOLA_ERROR_TRUNCATED = -6,
+    SYSTOLA_ERROR_CORRUPT = -7,
+    SYSTOLA_ERROR_CONFIG = -8,
+    SYSTOLA_ERROR_FEED = -9,
+    SYSTOLA_ERROR_ALIGNMENT = -10,
+    SYSTOLA_ERROR_BUFFER = -11,
+    SYSTOLA_ERROR_OVERLAP = -12,
+    SYSTOLA_ERROR_ADDRESS = -13,
+    SYSTOLA_ERROR_CLOSED = -14,
+    SYSTOLA_ERROR_BUSY = -15,
+    SYSTOLA_ERROR_NOT_STARTED = -16,
+    SYSTOLA_ERROR_FAULT = -17,
+    SYSTOLA_ERROR_TIMEOUT = -18,
+    SYSTOLA_ERROR_CANCELLED = -19,
+    SYSTOLA_ERROR_STUCK = -20
+} systola_status;
+
+/* Never NULL. */
+const char *systola_status_string(systola_status status);
+
+/* ---- Devices ---- */
+
+/* Give `registers`, or both `read` and `write`. Any other member may be NULL. */
+typedef struct systola_platform {
+    volatile uint32_t *registers;
+    void *context; /* The first argument of each hook. */
+    uint32_t (*read)(void *context, uint32_t offset);
+    void (*write)(void *context, uint32_t offset, uint32_t value);
+    /* Sets the address at which the NPU finds `memory` and returns 0, or returns another value if it cannot
+     * reach it. Without this hook, the address is the pointer. */
+    int (*translate)(void *context, const void *memory, size_t size, uint32_t *address);
+    /* Returns once the NPU would read what the CPU has written. */
+    void (*clean)(void *context, const void *memory, size_t size);
+    /* Returns once the CPU would read what the NPU has written. */
+    void (*invalidate)(void *context, void *memory, size_t size);
+    /* A clock in any unit, which may wrap. Without it, a time-out counts polls and timings are 0. */
+    uint32_t (*ticks)(void *context);
+    /* Called while there is nothing to do but wait, to yield to another task. It must return by itself. */
+    void (*idle)(void *context);
+} systola_platform;
+
+typedef struct systola_job systola_job;
+
+typedef struct systola_device {
+    uint32_t config[SYSTOLA_CONFIG_COUNT]; /* In the order of SYSTOLA_EACH_CONFIG. */
+    int has_dma;
+    const systola_platform *platform_;
+    systola_job *volatile running_;
+    volatile int unmasked_, cancelling_;
+} systola_device;
+
+/* Identifies the NPU, and resets it. `platform` must last until the device is closed. */
+systola_status systola_open(systola_device *device, const systola_platform *platform);
+/* Cancels the running job, clears and masks the interrupt, and returns once the NPU leaves memory alone. */
+systola_status systola_reset(systola_device *device);
+/* Resets the device, whose jobs then give SYSTOLA_ERROR_CLOSED. Closing it again does nothing. */
+systola_status systola_close(systola_device *device);
+
+/* ---- Models ---- */
+
+/* Blobs hold the values of these two types. */
+typedef enum systola_type {
+    SYSTOLA_INT8 = 0,
+    SYSTOLA_UINT8 = 1,
+    SYSTOLA_INT16 = 2,
+    SYSTOLA_INT32 = 3,
+    SYSTOLA_INT64 = 4,
+    SYSTOLA_FLOAT16 = 5,
+    SYSTOLA_FLOAT32 = 6
+} systola_type;
+
+/* How a real x becomes a code. Each step is in float32. */
+typedef enum systola_rounding {
+    SYSTOLA_TIES_AWAY = 0,     /* round(x / scale) + zero_point */
+    SYSTOLA_TIES_EVEN = 1,     /* rint(x / scale) + zero_point */
+    SYSTOLA_FUSED_TIES_EVEN = 2 /* rint(fma(x, 1 / scale, zero_point)) */
+} systola_rounding;
+
+typedef struct systola_tensor {
+    const char *name; /* UTF-8, inside the blob. */
+    systola_type type; /* Of the elements in the buffer. */
+    int is_float; /* The model itself takes or gives float32 here, which systola_convert.h converts. */
+    systola_rounding rounding; /* That of the model's arithmetic. */
+    float scale; /* real = (code - zero_point) * scale. It is 0 unless one scale covers the tensor. */
+    int32_t zero_point;
+    uint32_t offset; /* In the buffer of the inputs or of the outputs; a multiple of SYSTOLA_ALIGNMENT. */
+    uint32_t size; /* In bytes. */
+    uint32_t count; /* Of elements, which lie in row-major order. */
+    uint32_t rank;
+    uint32_t shape[SYSTOLA_MAX_RANK];
+} systola_tensor;
+
+typedef struct systola_model {
+    uint32_t input_count, output_count;
+    uint32_t input_size, output_size, scratch_size; /* Of the buffers that a job needs, in bytes. */
+    const uint8_t *blob_;
+} systola_model;
+
+/* Checks the whole blob, which is used in place and must stay as it is. `size` may exceed the blob's own. */
+systola_status systola_load(systola_model *model, const void *blob, size_t size);
+systola_status systola_input(const systola_model *model, uint32_t index, systola_tensor *tensor);
+systola_status systola_output(const systola_model *model, uint32_t index, systola_tensor *tensor);
+/* Whether the model was compiled for this hardware. Unless `size` is 0, `text` gets as much as fits of the
+ * fields that differ, the model's value first: "rows 8 vs 4, columns 8 vs 4". */
+systola_status systola_check(const systola_device *device, const systola_model *model, char *text, size_t size);
+
+/* ---- Jobs ---- */
+
+typedef enum systola_feed {
+    SYSTOLA_FEED_AUTO = 0, /* DMA if the device has it. */
+    SYSTOLA_FEED_DMA = 1,
+    SYSTOLA_FEED_MMIO = 2 /* The CPU moves every byte through a register. */
+} systola_feed;
+
+/* All inputs lie in one buffer, and all outputs in another. A run never changes the inputs. A buffer of which
+ * the model needs no bytes may be NULL, and jobs may share their scratch. With a write-back cache, the outputs
+ * and the scratch must not share a line with anything else. */
+typedef struct systola_buffers {
+    void *input;
+    size_t input_size;
+    void *output;
+    size_t output_size;
+    void *scratch;
+    size_t scratch_size;
+} systola_buffers;
+
+typedef struct systola_fault {
+    uint32_t code; /* A SYSTOLA_CODE_x. */
+    uint32_t source; /* A SYSTOLA_SOURCE_x. */
+    uint32_t command, address;
+} systola_fault;
+
+typedef void systola_done(systola_job *job, systola_status status, void *context);
+
+struct systola_job {
+    systola_device *device;
+    const systola_model *model;
+    systola_feed feed; /* Never SYSTOLA_FEED_AUTO. */
+    systola_fault fault; /* After SYSTOLA_ERROR_FAULT. */
+    uint8_t *memory_[SYSTOLA_REGION_COUNT];
+    uint32_t sizes_[SYSTOLA_REGION_COUNT], addresses_[SYSTOLA_REGION_COUNT];
+    volatile int by_interrupt_;
+    systola_done *volatile done_;
+    void *volatile context_;
+    volatile systola_status status_;
+};
+
+/* The device, the model and the buffers' memory must last as long as the job. To change its buffers, bind a
+ * job again while it is not running. */
+systola_status systola_bind(systola_job *job, systola_device *device, const systola_model *model,
+                            const systola_buffers *buffers, systola_feed feed);
+/* Where a tensor lies in the job's buffers, or NULL if there is none of that index. */
+void *systola_input_data(const systola_job *job, uint32_t index);
+const void *systola_output_data(const systola_job *job, uint32_t index);
+
+/* Starts a run that leaves `irq` low. A device runs one job at a time. */
+systola_status systola_start(systola_job *job);
+/* Starts a run that systola_handle_interrupt takes to its end. If this gives SYSTOLA_OK, `done` is called
+ * once, however the run ends, and may start the next unless the device is being reset. It may be NULL. */
+systola_status systola_start_with_interrupt(systola_job *job, systola_done *done, void *context);
+/* Call this while `irq` is high. A call at another time is harmless. */
+void systola_handle_interrupt(systola_device *device);
+/* SYSTOLA_RUNNING, or how the job's last run ended. With MMIO and no interrupt, only polls move the run on. */
+systola_status systola_poll(systola_job *job);
+/* Polls until the run ends, and cancels it after `timeout` ticks. */
+systola_status systola_wait(systola_job *job, uint32_t timeout);
+
+/* A stage returns SYSTOLA_OK to go on. Any member may be NULL. */
+typedef struct systola_stages {
+    systola_status (*preprocess)(systola_job *job, void *context);
+    systola_status (*postprocess)(systola_job *job, void *context);
+    void *context;
+} systola_stages;
+
+/* In ticks. `inference` goes from before systola_start to after systola_wait. */
+typedef struct systola_timing {
+    uint32_t preprocess, inference, postprocess;
+} systola_timing;
+
+/* Preprocesses, starts, waits and postprocesses. `stages` and `timing` may be NULL. */
+systola_status systola_run(systola_job *job, uint32_t timeout, const systola_stages *stages,
+                           systola_timing *timing);
+
+typedef struct systola_counters {
+    uint32_t cycles;
+#define SYSTOLA_MEMBER_(name, offset) uint32_t name;
+    SYSTOLA_EACH_COUNTER(SYSTOLA_MEMBER_)
+#undef SYSTOLA_MEMBER_
+} systola_counters;
+
+/* Of the device's last run, or so far of the present one. */
+systola_status systola_read_counters(const systola_device *device, systola_counters *counters);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
