@@ -1,0 +1,50 @@
+"""What `make firmware` runs: a model's known-answer test, from C on the simulated SoC. Private."""
+
+import sys
+from pathlib import Path
+
+import click
+
+from systola.errors import DeviceError, SystolaError
+from systola.spec.config import describe
+from systola_cli import samples, terminal
+from systola_cli.app import EXIT_CODES
+from systola_cli.commands.demo import DATA
+from systola_cli.options import COMPILER, FEED, PATH, Options, shared
+from systola_firmware import edges, emit
+from systola_sim.soc import known_answer
+
+_MISMATCH = 1
+
+
+@click.command()
+@click.argument("model", type=PATH, required=False)
+@shared(*COMPILER, FEED)
+@click.option("--input", "inputs", type=PATH, multiple=True, help="The first sample here, not a random one.")
+def soc_demo(options: Options, model: Path | None, inputs: tuple[Path, ...]) -> None:
+    """Run a model, by default the demo's, from C on a simulated RISC-V CPU beside the NPU."""
+    if model is None:
+        model, inputs = DATA / "digits.tflite", inputs or (DATA / "samples.npz",)
+    program, config = options.open_program(model)
+    embedded = edges.embed(program._compiled)
+    feeds = next(iter(samples.gather(program._compiled.graph, inputs, None if inputs else 1, options.seed)))
+    sample = f"the first sample of {inputs[0].name}" if inputs else "a random sample"
+    terminal.tell(f"Running {model.name} on {sample}, from C on a VexRiscv beside the NPU {describe(config)}")
+
+    console: list[str] = []
+    show = console.append if options.json else terminal.say
+    code = known_answer.run(embedded, emit.sources(embedded, model.stem, feeds), config, options.feed, show)
+    if options.json:
+        terminal.say_json({"console": console, "match": code == 0})
+    if code > _MISMATCH:
+        raise DeviceError("the firmware stopped with an error")
+    sys.exit(code)
+
+
+if __name__ == "__main__":
+    try:
+        with terminal.showing_notices():
+            soc_demo(prog_name="python -m systola_cli.soc_demo")
+    except (SystolaError, OSError) as error:
+        terminal.tell(f"error: {error}", "red")
+        sys.exit(next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind)))

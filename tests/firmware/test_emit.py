@@ -1,0 +1,152 @@
+"""`systola compile --emit c`."""
+
+import json
+import re
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from firmware.models import dequantize, float_edges, quantize
+from support.devices import program_for, through_the_host
+from support.tflite_builder import GraphBuilder, random_feeds, save_tflite
+from systola.errors import InputError
+from systola.spec import commands, registers
+from systola_cli.main import invoke
+from systola_firmware import edges, emit, header
+from systola_sim.soc.footprint import footprint
+from systola_sim.soc.toolchain import STRICT
+
+HOSTILE = 'a"b\\c*/ /*??/\n#error\r\0%s é\u202e7'
+
+
+def compile_to_c(model, folder, *flags):
+    return invoke(["compile", str(model), "--emit", "c", "-o", str(folder), *flags])
+
+
+def embedded(graph):
+    return edges.embed(program_for(graph, "tiny")._compiled)
+
+
+def printed(gcc, folder, source, *others):
+    """What a program of these files prints on the host."""
+    (folder / "probe.c").write_text("#include <stdio.h>\n" + source)
+    subprocess.run([gcc, *STRICT, "probe.c", *others, "-o", "probe"], cwd=folder, check=True)
+    return subprocess.run([folder / "probe"], capture_output=True, check=True).stdout
+
+
+def test_the_register_header_says_what_the_specification_does(gcc, tmp_path):
+    (tmp_path / header.FILE_NAME).write_text(header.register_header())
+    expected = {"MAGIC": registers.MAGIC, "COMMAND_SET_VERSION": commands.VERSION, "CODE_WATCHDOG": 4}
+    for register in registers.ALL:
+        expected[f"REG_{register.name}"] = register.offset
+        for field in (field for field in register.fields if field.width < 32):
+            name = f"{register.name}_{field.name.upper()}"
+            expected[f"{name}_MASK"] = register.pack(**{field.name: (1 << field.width) - 1})
+            expected[f"{name}_SHIFT"] = register.pack(**{field.name: 1}).bit_length() - 1
+    for part, places in (("BASE", registers.BASE), ("SIZE", registers.SIZE)):
+        expected |= {f"REG_{part}(SYSTOLA_REGION_{region.name})": r.offset for region, r in places.items()}
+    lines = "".join(f'printf("%lu\\n", (unsigned long)SYSTOLA_{name});\n' for name in expected)
+    found = printed(gcc, tmp_path, f'#include "{header.FILE_NAME}"\nint main(void) {{{lines}}}\n')
+    assert dict(zip(expected, map(int, found.split()), strict=True)) == expected
+
+
+def test_the_constants_are_exact_and_the_array_is_the_blob(digits_model, gcc, tmp_path, capsys):
+    assert compile_to_c(digits_model, tmp_path / "a folder", "--json") == 0
+    result, folder = json.loads(capsys.readouterr().out), tmp_path / "a folder"
+    assert sorted(map(Path, result["files"])) == sorted(folder.iterdir())
+    source = """#include "model_digits.h"
+        int main(void) {
+            printf("%u %u %u %u %a %d|", MODEL_DIGITS_INPUT_SIZE, MODEL_DIGITS_OUTPUT_SIZE,
+                   MODEL_DIGITS_OUTPUT_0_SHAPE_1, (unsigned)((uintptr_t)model_digits_blob % 16),
+                   MODEL_DIGITS_INPUT_0_SCALE, MODEL_DIGITS_INPUT_0_ZERO_POINT);
+            fwrite(model_digits_blob, 1, MODEL_DIGITS_BLOB_SIZE, stdout);
+        }
+    """
+    constants, content = printed(gcc, folder, source, "model_digits.c").split(b"|", 1)
+    assert constants == b"64 16 10 0 0x1.010102p-8 -128"
+    assert content == (folder / "model_digits.bin").read_bytes()
+
+
+def test_all_files_compile_without_a_warning_and_the_headers_as_cpp(gcc, tmp_path):
+    graph = float_edges()
+    emit.write(tmp_path, emit.sources(embedded(graph), "edges", random_feeds(graph)))
+    stricter = ("-O2", "-Wconversion", "-Wshadow", "-Wcast-qual", "-Wcast-align=strict")
+    subprocess.run([gcc, *STRICT, *stricter, "-c", *tmp_path.glob("*.c")], cwd=tmp_path, check=True)
+    headers = ("model_edges.h", "systola_convert.h", "board.h")
+    subprocess.run([gcc, *STRICT[1:], "-fsyntax-only", "-x", "c++", *headers], cwd=tmp_path, check=True)
+
+
+def test_the_driver_is_under_8_kib_and_needs_no_library(cross_compiler):
+    assert 2048 < footprint(cross_compiler).code < 8192
+
+
+@pytest.mark.parametrize(
+    ("title", "name"),
+    [(HOSTILE, "model_a_b_c_error_s_7"), ("int", "model_int"), ("模型", "model"), ("Model-2", "model_2")],
+)
+def test_names_stay_inside_identifiers_and_strings(title, name, gcc, tmp_path):
+    graph = GraphBuilder().input((1, 4), name=HOSTILE).dense(2).build()
+    emit.write(tmp_path, emit.sources(embedded(graph), title, random_feeds(graph)))
+    text = f"{name.upper()}_INPUT_0_NAME"
+    source = f'#include "{name}.h"\nint main(void) {{ fwrite({text}, 1, sizeof {text} - 1, stdout); }}\n'
+    assert printed(gcc, tmp_path, source, f"{name}.c") == HOSTILE.encode()
+
+
+def test_float_inputs_and_outputs_leave_one_run_of_the_npu():
+    model = embedded(float_edges())
+    assert len(model.compiled.segments) > 1
+    assert model.inner.steps == (model.segment,)
+    assert [edge.is_float for edge in model.inputs + model.outputs] == [True, True, True, False, True]
+
+
+def test_any_other_host_operator_is_refused_by_name_and_nothing_is_written(tmp_path, capsys):
+    graph = through_the_host(GraphBuilder().input((1, 4)).dense(4)).dense(2).build()
+    assert compile_to_c(save_tflite(graph, tmp_path / "m.tflite"), tmp_path / "out") == 2
+    assert re.search(r"dequantize\w* \(DEQUANTIZE\).*\n.*quantize\w* \(QUANTIZE\)", capsys.readouterr().err)
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_input_that_is_quantized_in_two_ways_is_refused():
+    builder = GraphBuilder().input((1, 4), name="x", dtype=np.float32)
+    first = quantize(builder, 0.5, 0).last
+    with pytest.raises(InputError, match=r"quantize_1 \(QUANTIZE\)"):
+        embedded(quantize(builder, 0.25, 0, source="x").add(first).build())
+
+
+@pytest.mark.parametrize("copy", [lambda builder: builder.reshape((4,)), dequantize])
+def test_an_output_that_the_npu_never_writes_is_refused(copy):
+    with pytest.raises(InputError, match="a copy of an input"):
+        embedded(copy(GraphBuilder().input((1, 4))).build())
+
+
+def test_a_sample_that_c_cannot_spell_is_refused():
+    graph = float_edges()
+    feeds = random_feeds(graph) | {"offset": np.full((1, 6), np.nan, np.float32)}
+    with pytest.raises(InputError, match="'offset' holds NaN"):
+        emit.sources(embedded(graph), "m", feeds)
+
+
+def test_a_saved_program_gives_the_same_files_as_its_model(digits_model, tmp_path):
+    saved = tmp_path / "digits.systola"
+    assert invoke(["compile", str(digits_model), "-o", str(saved), "--config", "tiny"]) == 0
+    assert (
+        compile_to_c(saved, tmp_path / "a")
+        == compile_to_c(digits_model, tmp_path / "b", "--config", "tiny")
+        == 0
+    )
+    first, second = ({path.name: path.read_bytes() for path in (tmp_path / name).iterdir()} for name in "ab")
+    assert first == second
+
+
+def test_its_own_files_are_replaced_but_never_the_users(digits_model, tmp_path, capsys):
+    assert compile_to_c(digits_model, tmp_path) == 0
+    small = (tmp_path / "model_digits.c").read_bytes()
+    assert compile_to_c(digits_model, tmp_path, "--config", "tiny") == 0
+    tiny = (tmp_path / "model_digits.c").read_bytes()
+    (tmp_path / "main.c").write_text("int main(void) {}")
+    assert compile_to_c(digits_model, tmp_path) == compile_to_c(digits_model, tmp_path / "main.c") == 2
+    assert "main.c was not written by Systola" in capsys.readouterr().err
+    assert (tmp_path / "main.c").read_text() == "int main(void) {}"
+    assert (tmp_path / "model_digits.c").read_bytes() == tiny != small
