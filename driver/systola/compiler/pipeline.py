@@ -63,6 +63,8 @@ class Compiled:
     arithmetic: Arithmetic
     steps: tuple[Segment | HostStep, ...]
     notices: tuple[str, ...]
+    trace: bytes = field(default=b"", repr=False)
+    """For a PyTorch module, its calls as data, which lets `verify` make them again."""
 
     @property
     def segments(self) -> list[Segment]:

@@ -1,7 +1,9 @@
 """Model files as graphs. Private."""
 
 import importlib.util
+import sys
 from pathlib import Path
+from typing import Any
 
 from systola.errors import InputError, MissingToolError
 from systola.frontends.imported import Imported
@@ -9,7 +11,7 @@ from systola.frontends.tflite import container, reader
 from systola.graph.model import Graph
 from systola.graph.validate import place
 
-__all__ = ["import_file", "is_onnx", "read_content", "read_model", "tensor_indices"]
+__all__ = ["import_file", "import_module", "is_module", "is_onnx", "read_content", "read_model", "tensor_indices"]
 
 _PICKLED = (".pt", ".pth", ".pt2", ".ptl", ".ckpt")
 
@@ -26,6 +28,18 @@ def import_file(path: Path) -> Imported:
                 'systola.compile(module, example_inputs=x).save("model.systola")'
             )
         return Imported(reader.to_graph(container.unpack(content), str(path)), "litert")
+
+
+def is_module(model: Any) -> bool:
+    """Whoever has a PyTorch module has imported torch."""
+    return "torch" in sys.modules and isinstance(model, sys.modules["torch"].nn.Module)
+
+
+def import_module(module: Any, example_inputs: Any) -> Imported:
+    from systola.frontends.pytorch.tracing import trace
+
+    with place(type(module).__name__):
+        return trace(module, example_inputs)
 
 
 def read_model(path: Path) -> Graph:

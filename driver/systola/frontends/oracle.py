@@ -15,6 +15,7 @@ import numpy as np
 from systola.errors import InputError, ToolError
 from systola.frontends import import_file, read_content, tensor_indices
 from systola.frontends.imported import Imported, Origin
+from systola.graph.model import Graph
 from systola.quant.arithmetic import Arithmetic
 
 FLOAT_TOLERANCE = 1e-6
@@ -45,6 +46,7 @@ FRAMEWORKS = {
     "litert": Framework("LiteRT", "ai-edge-litert", "2.4.1"),
     "tflite-micro": Framework("tflite-micro", "tflite-micro", "0.dev20261023182759"),
     "onnxruntime": Framework("ONNX Runtime", "onnxruntime", "1.32.0", "CPU kernels", _VECTOR_TOLERANCE),
+    "qnnpack": Framework("PyTorch", "torch", "2.13.0", "QNNPACK engine", _VECTOR_TOLERANCE),
 }
 
 _CHILD = Path(__file__).with_name("oracle_child.py")
@@ -87,6 +89,13 @@ def run_default_interpreter(model_path: Path, samples: Sequence[Feeds]) -> Frame
     return _run(model_path, "litert", samples, None, by_default=True)
 
 
+def run_trace(graph: Graph, trace: bytes, samples: Sequence[Feeds]) -> FrameworkResult:
+    """Has PyTorch make again the calls that a module made when it was compiled into `graph`."""
+    from systola.frontends.pytorch import CONVERTERS, recording
+
+    return _exchange(recording.reopen(graph, trace, CONVERTERS), trace, samples, None, "the program")
+
+
 def _run(
     path: Path, arithmetic: str, samples: Sequence[Feeds], timeout: float | None, by_default: bool = False
 ) -> FrameworkResult:
@@ -120,7 +129,7 @@ def _exchange(
     model: bytes,
     samples: Sequence[Feeds],
     timeout: float | None,
-    label: str = "the model",
+    label: str,
     by_default: bool = False,
 ) -> FrameworkResult:
     """Asks the child for the origins of the graph's tensors, and gives them in the graph's layout."""
@@ -151,6 +160,12 @@ def _exchange(
             with np.load(folder / f"tensors{number}.npz") as arrays:
                 pairs = zip(imported.origins.items(), arrays.values(), strict=True)
                 tensors.append({name: _laid_out(array, origin) for (name, origin), array in pairs})
+    for name, array in (item for sample in tensors for item in sample.items()):
+        if array.size != graph.tensors[name].size:
+            raise InputError(
+                f"{label}: {framework.name} gives {name!r} the shape {array.shape}, "
+                f"and Systola {graph.tensors[name].shape}"
+            )
     return FrameworkResult(framework.name, version, tensors)
 
 

@@ -57,10 +57,72 @@ def _onnxruntime(module: Any, request: dict[str, Any]) -> Run:
     return lambda inputs: session.run(request["tensors"], dict(zip(request["inputs"], inputs, strict=True)))
 
 
-_FRAMEWORKS = {
+class _Replay:
+    """Makes the calls in a record of `pytorch.recording`, whose operators the parent has checked."""
+
+    def __init__(self, torch: Any, request: dict[str, Any]) -> None:
+        torch.backends.quantized.engine = "qnnpack"
+        self.torch, self.wanted = torch, request["tensors"]
+        self.arrays = np.load(request["model"], allow_pickle=False)
+        self.document = json.loads(self.arrays["document"].tobytes())
+        self.packed: dict[int, Any] = {}
+
+    def _tensor(self, array: np.ndarray, scales: Any = None, zero_points: Any = None, axis: Any = None) -> Any:
+        torch, plain = self.torch, self.torch.tensor(array).contiguous()
+        if scales is None:
+            return plain
+        if axis is None:
+            return torch._make_per_tensor_quantized_tensor(plain, scales[0], zero_points[0])
+        own_scales = torch.tensor(scales, dtype=torch.float64)
+        return torch._make_per_channel_quantized_tensor(plain, own_scales, torch.tensor(zero_points), axis)
+
+    def _pack(self, saved: dict[str, Any]) -> Any:
+        operators, own = self.torch.ops, saved["settings"]
+        parameters = self._argument([saved["weights"], saved["bias"]], {})
+        if saved["packed"] == "linear":
+            return operators.quantized.linear_prepack(*parameters)
+        if saved["packed"] == "sparse":
+            return operators.sparse.qlinear_prepack(*parameters, *own["block"])
+        first, last = (own["stride"], own["padding"]), (own["dilation"], own["groups"])
+        if own["transpose"]:
+            return operators.quantized.conv_transpose2d_prepack(*parameters, *first, own["output_padding"], *last)
+        return operators.quantized.conv2d_prepack(*parameters, *first, *last)
+
+    def _argument(self, saved: Any, results: dict[str, Any]) -> Any:
+        if not isinstance(saved, dict):
+            return [self._argument(item, results) for item in saved] if isinstance(saved, list) else saved
+        if "result" in saved:
+            return results[saved["result"]]
+        if "array" in saved:
+            return self._tensor(self.arrays[saved["array"]], *map(saved.get, ("scales", "zero_points", "axis")))
+        if "constant" in saved:
+            kinds = (self.torch.dtype, self.torch.memory_format)
+            return {name: x for name, x in vars(self.torch).items() if type(x) in kinds}[saved["constant"]]
+        if id(saved) not in self.packed:
+            self.packed[id(saved)] = self._pack(saved)
+        return self.packed[id(saved)]
+
+    def __call__(self, inputs: list[np.ndarray]) -> list[np.ndarray]:
+        results, seen = {}, {}
+        for entry, array in zip(self.document["inputs"], inputs, strict=True):
+            results[entry["name"]] = self._tensor(array, *([number] for number in entry["format"] or ()))
+        for call in self.document["calls"]:
+            space, name, overload = call["operator"].split(".")
+            packet = getattr(getattr(self.torch.ops, space), name)
+            operator = {own: getattr(packet, own) for own in packet.overloads()}[overload]
+            keywords = {key: self._argument(saved, results) for key, saved in call["keywords"].items()}
+            made = operator(*self._argument(call["arguments"], results), **keywords)
+            for own, x in zip(call["results"], made if isinstance(made, list | tuple) else [made], strict=False):
+                # A later call may work in place.
+                results[own], seen[own] = x, (x.int_repr() if x.is_quantized else x).numpy().copy()
+        return [seen[name] for name in self.wanted]
+
+
+_FRAMEWORKS: dict[str, tuple[str, Callable[[Any, dict[str, Any]], Run]]] = {
     "litert": ("ai_edge_litert.interpreter", _litert),
     "tflite-micro": ("tflite_micro.python.tflite_micro.runtime", _micro),
     "onnxruntime": ("onnxruntime", _onnxruntime),
+    "qnnpack": ("torch", _Replay),
 }
 
 

@@ -11,23 +11,23 @@ from systola.quant.arithmetic import Family, mean_scale
 from systola.quant.rounding import Rounding, quantize_multiplier, requantize, round_twice
 
 
-def _pool(
+def pooled(
     combine: np.ufunc, start: float, window: Window, image: np.ndarray, shape: tuple[int, ...]
 ) -> np.ndarray:
     """Combines the rows of each window, then its columns."""
     for axis in (0, 1):
         lines = np.moveaxis(image, 1 + axis, 0)
-        pooled = np.full((shape[1 + axis], *lines.shape[1:]), start, np.promote_types(image.dtype, np.int64))
-        for _, outputs, inputs in taps(window, axis, len(lines), len(pooled)):
-            combine(pooled[outputs], lines[inputs], out=pooled[outputs])
-        image = np.moveaxis(pooled, 0, 1 + axis)
+        result = np.full((shape[1 + axis], *lines.shape[1:]), start, np.promote_types(image.dtype, np.int64))
+        for _, outputs, inputs in taps(window, axis, len(lines), len(result)):
+            combine(result[outputs], lines[inputs], out=result[outputs])
+        image = np.moveaxis(result, 0, 1 + axis)
     return image
 
 
 @kernel.register
 def _max_pool(operator: MaxPool2D, call: Call) -> list[np.ndarray]:
     lowest = np.iinfo(call.input.dtype).min if call.input.quantization else -math.inf
-    largest = _pool(np.maximum, lowest, operator.window, call.values[0], call.output.shape)
+    largest = pooled(np.maximum, lowest, operator.window, call.values[0], call.output.shape)
     return [call.clamp(largest, operator.activation)]
 
 
@@ -35,8 +35,8 @@ def _max_pool(operator: MaxPool2D, call: Call) -> list[np.ndarray]:
 def _average_pool(operator: AveragePool2D, call: Call) -> list[np.ndarray]:
     """Averages the codes with their zero point left in, so ties round away from code 0."""
     image = call.values[0]
-    sums = _pool(np.add, 0, operator.window, image, call.output.shape)
-    counts = _pool(np.add, 0, operator.window, np.ones_like(image[:1, :, :, :1]), call.output.shape)
+    sums = pooled(np.add, 0, operator.window, image, call.output.shape)
+    counts = pooled(np.add, 0, operator.window, np.ones_like(image[:1, :, :, :1]), call.output.shape)
     return [call.clamp(np.sign(sums) * ((np.abs(sums) + counts // 2) // counts), operator.activation)]
 
 
@@ -54,7 +54,7 @@ def _mean_pool(operator: MeanPool2D, call: Call) -> list[np.ndarray]:
     )
     counts = np.outer(heights, widths)[..., None]
     if source.quantization and call.arithmetic.family is not Family.ONNXRUNTIME:
-        return [_scaled_sums(call, _pool(np.add, 0, window, call.centred(), output.shape), counts)]
+        return [_scaled_sums(call, pooled(np.add, 0, window, call.centred(), output.shape), counts)]
     image, sums = call.real() if source.quantization else call.values[0], np.zeros(output.shape, np.float32)
     for _, rows_out, rows_in in taps(window, 0, source.shape[1], output.shape[1]):
         for _, columns_out, columns_in in taps(window, 1, source.shape[2], output.shape[2]):

@@ -39,6 +39,7 @@ def dump(compiled: Compiled) -> bytes:
         "graph_constants": span(constants),
         "config": compiled.config.to_dict(),
         "arithmetic": compiled.arithmetic.name,
+        **({"trace": span(compiled.trace)} if compiled.trace else {}),
         # What follows is a cache, which a release with other commands or passes works out again.
         "command_set": commands.VERSION,
         "rewritten": _outline(compiled.rewritten),
@@ -84,10 +85,10 @@ def load(content: bytes) -> Compiled:
             with_settings(Config(), document["config"]),
             Arithmetic.named(document["arithmetic"]),
         )
-        rewritten = rewrite(graph, config)
+        rewritten, trace = rewrite(graph, config), blobs[slice(*document.get("trace", (0, 0)))]
         if document["command_set"] == commands.VERSION and document["rewritten"] == _outline(rewritten):
             steps = tuple(_step(saved, blobs) for saved in document["steps"])
-            return Compiled(graph, rewritten, config, arithmetic, steps, tuple(document["notices"]))
+            return Compiled(graph, rewritten, config, arithmetic, steps, tuple(document["notices"]), trace)
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise InputError(f"the saved program is malformed: {error!r}") from None
-    return compile_graph(graph, config, arithmetic)
+    return dataclasses.replace(compile_graph(graph, config, arithmetic), trace=trace)

@@ -1,11 +1,12 @@
 """Compiled models."""
 
+import dataclasses
 import logging
 from typing import Any
 
 from systola.compiler.pipeline import Compiled, compile_graph
 from systola.errors import InputError
-from systola.frontends import import_file
+from systola.frontends import import_file, import_module, is_module
 from systola.graph.validate import place
 from systola.quant.arithmetic import Arithmetic
 from systola.runtime import container, files
@@ -43,11 +44,23 @@ class Program:
             return cls(container.load(content))
 
 
-def compile(model: PathLike, config: ConfigLike = "small", *, arithmetic: str | None = None) -> Program:
-    """Compiles a .tflite or .onnx file. `config` is a `Config`, a preset's name or a TOML file's path."""
+def _check_examples(model: Any, example_inputs: Any) -> None:
+    if example_inputs is not None and not is_module(model):
+        raise InputError("example_inputs is only for a PyTorch module; a file has its own shapes")
+
+
+def compile(
+    model: Any, config: ConfigLike = "small", *, arithmetic: str | None = None, example_inputs: Any = None
+) -> Program:
+    """Compiles a .tflite or .onnx file, or a quantized PyTorch module, which runs once on `example_inputs`.
+
+    `config` is a `Config`, a preset's name or the path of a TOML file.
+    """
     settings, rules = resolve(config), arithmetic and Arithmetic.named(arithmetic)
-    imported = import_file(files.as_path(model))
+    _check_examples(model, example_inputs)
+    imported = import_module(model, example_inputs) if is_module(model) else import_file(files.as_path(model))
     compiled = compile_graph(imported.graph, settings, rules or Arithmetic.named(imported.arithmetic))
+    compiled = dataclasses.replace(compiled, trace=imported.trace)
     for notice in compiled.notices:
         _log.warning(notice)
     return Program(compiled)
@@ -63,9 +76,11 @@ def open_program(
     model: Any, config: ConfigLike | None, arithmetic: str | None, *, example_inputs: Any = None
 ) -> Program:
     """Compiles a model or loads a saved program, which must then agree with `arithmetic`."""
+    _check_examples(model, example_inputs)
     if not isinstance(model, Program):
-        if not is_saved(model):
-            return compile(model, "small" if config is None else config, arithmetic=arithmetic)
+        if is_module(model) or not is_saved(model):
+            config = "small" if config is None else config
+            return compile(model, config, arithmetic=arithmetic, example_inputs=example_inputs)
         model = Program.load(model)
     own = model._compiled.arithmetic.name
     if arithmetic not in (None, own):

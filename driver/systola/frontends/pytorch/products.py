@@ -1,0 +1,110 @@
+"""Converters of convolutions and matrix products."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from systola.frontends.assembly import elementwise, products
+from systola.frontends.assembly.products import Sliding
+from systola.frontends.assembly.values import FLOAT, Value, constant
+from systola.frontends.pytorch.calls import Call, Packed, converts
+from systola.graph import dynamic
+from systola.graph import operators as ops
+from systola.graph.model import Tensor
+from systola.graph.signatures import require
+
+
+def rectified(call: Call, x: Value) -> Value:
+    """With the ReLU that a fused operator's name ends in."""
+    return elementwise.clip(call.builder, x, 0, math.inf, call.format) if "_relu" in call.name else x
+
+
+def _bias(call: Call, packed: Packed) -> Value | None:
+    """In the accumulator's units. QNNPACK multiplies by their reciprocal."""
+    if packed.bias is None:
+        return None
+    with np.errstate(all="ignore"):
+        units = (packed.scales * np.float64(call.input_scale)).astype(FLOAT)
+        steps = np.rint(packed.bias.array * (1 / units))
+    require(np.all(np.abs(steps) < 2**31), "its bias does not fit int32 at the layer's scale; calibrate it again")
+    return constant(packed.bias.tensor.name, steps.astype(np.int32))
+
+
+def _convolve(
+    call: Call,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    geometry: Sequence[Sequence[int]],
+    transposed: bool,
+    groups: int,
+) -> Value:
+    """`geometry` is stride, dilation and padding."""
+    products.check_image(x)
+    stride, dilation, padding = (list(values)[2 - x.rank :] for values in geometry)
+    sliding = Sliding(weights.shape[2 - x.rank :], stride, dilation, padding, call.shape[2:])
+    layer = products.transposed_convolution if transposed else products.convolution
+    return layer(call.builder, x, weights, bias, sliding, groups, call.format)
+
+
+@converts(*(f"quantized.conv{kind}" for kind in ("1d", "1d_relu", "2d", "2d_relu", "_transpose1d", "_transpose2d")))
+def _convolution(call: Call, x: Value, packed: Packed, scale: float, zero_point: int) -> Value:
+    own = packed.settings
+    geometry = own["stride"], own["dilation"], own["padding"]
+    result = _convolve(call, x, packed.weights, _bias(call, packed), geometry, own["transpose"], own["groups"])
+    return rectified(call, result)
+
+
+@converts("convolution")
+def _float_convolution(
+    call: Call,
+    x: Value,
+    weights: Value,
+    bias: Value | None,
+    stride: list[int],
+    padding: list[int],
+    dilation: list[int],
+    transposed: bool,
+    output_padding: list[int],
+    groups: int,
+) -> Value:
+    return _convolve(call, x, weights, bias, [own * 2 for own in (stride, dilation, padding)], transposed, groups)
+
+
+@converts("quantized.linear", "quantized.linear_relu")
+def _linear(call: Call, x: Value, packed: Packed, scale: float, zero_point: int) -> Value:
+    return rectified(call, products.dense(call.builder, x, packed.weights, _bias(call, packed), call.format))
+
+
+@converts(
+    *("quantized.linear_dynamic", "quantized.linear_relu_dynamic"),
+    *("sparse.qlinear_dynamic", "sparse.qlinear_relu_dynamic"),
+)
+def _dynamic_linear(call: Call, x: Value, packed: Packed, reduce_range: bool = False) -> Value:
+    """QNNPACK takes the whole range, whatever `reduce_range` says. The compiler finds empty blocks itself."""
+    builder, order = call.builder, products.last_axis_last(x)
+    parameters = [builder.arranged(value) for value in (packed.weights, packed.bias) if value]
+    inputs = [builder.arranged(builder.dequantized(x), order), *parameters]
+    output = Tensor(builder.layer, tuple(call.shape[axis] for axis in order), FLOAT)
+    # The nodes refer to tensors by name, and a builder's names are not yet unique.
+    known = {str(index): tensor for index, tensor in enumerate([*inputs, output])}
+    *sources, result = (replace(tensor, name=name) for name, tensor in known.items())
+    operator = ops.FullyConnected(ops.Activation.RELU if "_relu" in call.name else ops.Activation.NONE)
+    nodes, internal = dynamic.expand(builder.layer, operator, sources, result, ops.DynamicForm.QNNPACK, 1)
+    known |= {tensor.name: tensor for tensor in internal}
+    for node in nodes:
+        builder.record(node.name, node.operator, [known[n] for n in node.inputs], [known[n] for n in node.outputs])
+    return Value(output, order)
+
+
+@converts("quantized.matmul", "mm", "bmm")
+def _matmul(call: Call, a: Value, b: Value, scale: float = 1.0, zero_point: int = 0) -> Value:
+    call.inexact()
+    return products.matmul(call.builder, a, b, call.format)
+
+
+@converts("addmm")
+def _float_linear(call: Call, bias: Value, a: Value, b: Value) -> Value:
+    return elementwise.binary(call.builder, ops.Add(), _matmul(call, a, b), bias, None, in_codes=False)
