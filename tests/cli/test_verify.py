@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.metadata
+import re
 
 import numpy as np
 import pytest
@@ -55,6 +56,8 @@ def test_a_wrong_layer_on_the_rtl_is_located(systola, digits, images, verilator,
     assert "sample 0, layer depthwise_conv_2d_1" in ending.out
     assert f"index {list(index)}: unfused rtl {wrong[index]}, golden {right[index]}" in ending.out
     assert index[-1] == 5
+    assert re.search(rf"bias +{graph.tensors[graph.nodes[1].inputs[2]].data[5]}\b", ending.out)
+    assert re.search(r"accumulator +-?\d+", ending.out)
     assert "Bit-exact" not in ending.out
 
 
@@ -80,6 +83,28 @@ def test_a_framework_that_rounds_otherwise_is_located(systola, tmp_path, monkeyp
     found = ending.json["mismatch"]
     assert (ending.code, found["source"], found["layer"]) == (1, "framework", "fully_connected_0")
     assert (found["sample"], found["value"], found["golden"]) == (2, 1, 0)
+    assert (found["accumulator"], found["outputs"]) == (1, {"differing": 1, "size": 1, "largest": 1})
+    assert found["constants"].items() >= {"bias": 0, "multiplier": 0.25, "rounding": "FLOAT64"}.items()
+
+
+def test_a_gap_to_the_default_interpreter_is_measured_and_explained(systola, tmp_path):
+    require_framework("litert")
+    builder = GraphBuilder().input((1, 1, 5, 1), scale=1, zero_point=0)
+    graph = builder.conv(1, 1, weights=[[[[1]]]], bias=0, weight_scales=1, scale=4, zero_point=0).build()
+    model = save_tflite(graph, tmp_path / "quarter.tflite")
+    # The reference kernels give 1, 1, -1, -2, 3, and XNNPACK 0, 0, 0, -2, 2.
+    np.save("ties.npy", np.int8([1, 2, -2, -6, 10]).reshape(1, 1, 5, 1))
+    np.save("even.npy", np.int8([4, 8, -4, 0, 12]).reshape(1, 1, 5, 1))
+    ending = systola("verify", model, "--input", "ties.npy", "--backend", "golden")
+    assert ending.code == 0
+    assert "4 of 5 output values differ, by up to 1" in ending.out
+    assert "XNNPACK" in ending.out
+    assert "XNNPACK" not in systola("verify", model, "--input", "even.npy", "--backend", "golden").out
+
+
+def test_a_framework_that_cannot_read_the_model_is_left_out(systola, digits):
+    ending = systola("verify", digits, "--random", 1, "--backend", "golden", "--arithmetic", "onnxruntime")
+    ending.assert_refused("ONNX Runtime cannot run this model, whose own arithmetic is litert")
 
 
 def test_the_golden_back_end_is_said_to_be_no_rtl(systola, digits):

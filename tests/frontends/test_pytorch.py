@@ -1,9 +1,13 @@
 """PyTorch's quantized operators equal the QNNPACK engine's, in the golden model and on RTL."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import systola
+from support.devices import verilator_bus
 from support.torch_modules import Forward, array_of, assert_equals_engine, quantized, small_network, torch
 from systola.errors import InputError
 from systola.frontends import import_module
@@ -41,7 +45,10 @@ def on_ties(layer, shape, per_channel, seed):
 PRODUCTS = {
     "linear": (lambda: layers.Linear(12, 24), (2, 9, 12)),
     "linear_relu": (lambda: torch.ao.nn.intrinsic.quantized.LinearReLU(12, 24), (16, 12)),
-    "conv": (lambda: layers.Conv2d(3, 16, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 2)), (2, 3, 7, 6)),
+    "conv": (
+        lambda: layers.Conv2d(3, 16, (3, 2), stride=(2, 1), padding=(1, 2), dilation=(1, 2)),
+        (2, 3, 7, 6),
+    ),
     "conv_relu": (lambda: torch.ao.nn.intrinsic.quantized.ConvReLU2d(4, 16, 3, groups=2), (1, 4, 7, 7)),
     "depthwise": (lambda: layers.Conv2d(16, 16, 3, padding=1, groups=16), (1, 16, 6, 6)),
     "conv1d": (lambda: layers.Conv1d(4, 16, 3, stride=2, padding=1), (1, 4, 30)),
@@ -56,12 +63,15 @@ def test_products_round_their_ties_as_the_engine_does(kind, per_channel):
     make, shape = PRODUCTS[kind]
     cases = [on_ties(make(), shape, per_channel, seed) for seed in range(4)]
     assert_equals_engine(
-        lambda *inputs: [layer(x) for (layer, _), x in zip(cases, inputs, strict=True)], *(x for _, x in cases)
+        lambda *inputs: [layer(x) for (layer, _), x in zip(cases, inputs, strict=True)],
+        *(x for _, x in cases),
     )
 
 
 def test_a_grouped_transposed_convolution():
-    assert_equals_engine(*on_ties(layers.ConvTranspose2d(4, 6, 2, stride=2, groups=2), (1, 4, 3, 3), False, 0))
+    assert_equals_engine(
+        *on_ties(layers.ConvTranspose2d(4, 6, 2, stride=2, groups=2), (1, 4, 3, 3), False, 0)
+    )
 
 
 def test_quantization_rounds_its_ties_as_the_engine_does():
@@ -75,7 +85,10 @@ def test_a_dynamic_linear_layer_gives_the_engines_very_floats(kind):
 
     rng = np.random.default_rng(0)
     codes = array_of(weights(rng, (8, 64), 0.01, largest=127)) * (rng.random((8, 16)) < 0.3).repeat(4, 1)
-    own = torch._make_per_tensor_quantized_tensor(torch.tensor(codes), 0.013, 0), torch.tensor(rng.random(8, "f"))
+    own = (
+        torch._make_per_tensor_quantized_tensor(torch.tensor(codes), 0.013, 0),
+        torch.tensor(rng.random(8, "f")),
+    )
     if kind == "sparse":
         (layer := sparse.Linear(64, 8, 1, 4)).set_weight_bias(*own, 1, 4)
     else:
@@ -89,7 +102,9 @@ def test_a_dynamic_linear_layer_gives_the_engines_very_floats(kind):
     np.testing.assert_array_equal(result, array_of(layer(x)))
 
 
-@pytest.mark.parametrize("scales", [(0.5, 0.5, 1.0), (0.1, 0.3, 0.2), (0.031, 0.047, 0.059), (0.01, 0.02, 1.0)])
+@pytest.mark.parametrize(
+    "scales", [(0.5, 0.5, 1.0), (0.1, 0.3, 0.2), (0.031, 0.047, 0.059), (0.01, 0.02, 1.0)]
+)
 def test_sums_and_products_round_as_the_engine_does(scales):
     codes = np.random.default_rng(0).integers(0, 256, (2, 1, 8, 20, 20))
     a, b = quantized(codes[0], scales[0], 120), quantized(codes[1], scales[1], 131)
@@ -110,14 +125,19 @@ def test_pools_round_their_ties_as_the_engine_does(scale):
             functional.max_pool1d(x.flatten(2), 3),
         ]
 
-    assert_equals_engine(pools, quantized(np.random.default_rng(0).integers(0, 256, (1, 40, 6, 6)), scale, 99))
+    assert_equals_engine(
+        pools, quantized(np.random.default_rng(0).integers(0, 256, (1, 40, 6, 6)), scale, 99)
+    )
 
 
 @pytest.mark.parametrize("scale", [1 / 32, 0.043])
 def test_activations_equal_the_engines_on_every_code(scale):
     def activations(x):
         return [
-            *(f(x) for f in (torch.relu, torch.sigmoid, torch.tanh, functional.hardsigmoid, functional.relu6)),
+            *(
+                f(x)
+                for f in (torch.relu, torch.sigmoid, torch.tanh, functional.hardsigmoid, functional.relu6)
+            ),
             *(kind(2 * scale, 31)(x) for kind in (layers.Hardswish, layers.LeakyReLU, layers.ELU)),
             *(functional.hardtanh(x), functional.gelu(x), layers.ReLU6()(x), x.clamp(-1, 2)),
             *(operators.add_scalar(x, 1.5), operators.mul(x, 0.5), functional.relu(x.clone(), inplace=True)),
@@ -125,7 +145,9 @@ def test_activations_equal_the_engines_on_every_code(scale):
         ]
 
     codes = np.random.default_rng(0).permutation(256).reshape(1, 4, 8, 8)
-    assert_equals_engine(activations, quantized(codes, scale, 120), examples=(quantized(0 * codes, scale, 120),))
+    assert_equals_engine(
+        activations, quantized(codes, scale, 120), examples=(quantized(0 * codes, scale, 120),)
+    )
 
 
 @pytest.mark.parametrize(("shape", "axis"), [((40, 10), 1), ((8, 2), -1), ((1, 6, 4, 5), 1), ((2, 300), 1)])
@@ -148,7 +170,10 @@ def test_movements_equal_pytorchs():
         ]
 
     rng = np.random.default_rng(0)
-    x, y = quantized(rng.integers(0, 256, (1, 8, 5, 6)), 0.1, 9), quantized(rng.integers(0, 256, (1, 2, 4, 5)), 0.07, 99)
+    x, y = (
+        quantized(rng.integers(0, 256, (1, 8, 5, 6)), 0.1, 9),
+        quantized(rng.integers(0, 256, (1, 2, 4, 5)), 0.07, 99),
+    )
     assert_equals_engine(movements, x, y)
 
 
@@ -157,15 +182,26 @@ def test_floats_around_the_quantized_layers_run_on_the_host():
 
     def network(x):
         y = layer(torch.quantize_per_tensor((x - torch.ones(6)) / 2, 0.05, 100, torch.quint8)).dequantize()
-        return y.softmax(1), y.log_softmax(1), y.argmax(1), functional.silu(y), 1 - y.relu() * 3, y.mean(0).tanh()
+        return (
+            y.softmax(1),
+            y.log_softmax(1),
+            y.argmax(1),
+            functional.silu(y),
+            1 - y.relu() * 3,
+            y.mean(0).tanh(),
+        )
 
-    assert_equals_engine(network, torch.randn(3, 6, generator=torch.Generator().manual_seed(0)), host_ops=None)
+    assert_equals_engine(
+        network, torch.randn(3, 6, generator=torch.Generator().manual_seed(0)), host_ops=None
+    )
 
 
 @pytest.mark.parametrize("mode", ["eager", "fx"])
 def test_a_whole_network_equals_the_engine_on_other_inputs_than_its_example(mode):
     network, images = small_network(mode)
-    (result,) = assert_equals_engine(network, images[1], examples=(images[0],), host_ops=["QUANTIZE", "DEQUANTIZE"])
+    (result,) = assert_equals_engine(
+        network, images[1], examples=(images[0],), host_ops=["QUANTIZE", "DEQUANTIZE"]
+    )
     np.testing.assert_array_equal(result, array_of(network(images[1])))
 
 
@@ -222,3 +258,18 @@ def test_a_layer_that_pytorch_computes_in_floats_is_named():
     module = nn.Sequential(Forward(lambda x: operators.matmul(x, x, 0.1, 0)))
     (notice,) = import_module(module, CODES).graph.notices
     assert notice.startswith("0: PyTorch computes this in float32")
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_scripted_module_compiles_too():
+    network, images = small_network("eager")
+    scripted = torch.jit.trace(network, images[0])
+    assert_equals_engine(scripted, images[1], examples=(images[0],), host_ops=["QUANTIZE", "DEQUANTIZE"])
+
+
+def test_the_manuals_example_runs(tmp_path, monkeypatch):
+    verilator_bus("tiny")
+    manual = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text()
+    monkeypatch.chdir(tmp_path)
+    exec(re.search(r"^```python\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)[1], {})
+    assert systola.Program.load("network.systola")._compiled.trace

@@ -43,7 +43,9 @@ def assert_equals_engine(module, *inputs, host_ops=(), config="tiny", examples=N
     assert not graph.notices
     feeds = {name: array_of(x) for name, x in zip(graph.inputs, inputs, strict=True)}
     expected, ours = module(*inputs), run_graph(graph, feeds, Arithmetic.named("qnnpack"))
-    for name, own in zip(graph.outputs, expected if isinstance(expected, tuple | list) else [expected], strict=True):
+    for name, own in zip(
+        graph.outputs, expected if isinstance(expected, tuple | list) else [expected], strict=True
+    ):
         if not agree(ours[name], array_of(own), FRAMEWORKS["qnnpack"].tolerance):
             np.testing.assert_array_equal(ours[name], array_of(own), err_msg=name, strict=True)
     assert_rtl_equals_golden(graph, config, feeds=feeds, arithmetic="qnnpack", host_ops=host_ops)
@@ -80,7 +82,9 @@ def small_network(mode):
     torch.manual_seed(0)
     network, images = SmallNetwork(stubs=mode == "eager").eval(), torch.randn(2, 1, 3, 12, 12)
     if mode == "fx":
-        prepared = quantize_fx.prepare_fx(network, quantization.get_default_qconfig_mapping("qnnpack"), (images[0],))
+        prepared = quantize_fx.prepare_fx(
+            network, quantization.get_default_qconfig_mapping("qnnpack"), (images[0],)
+        )
         prepared(images[0])
         return quantize_fx.convert_fx(prepared), images
     network.qconfig = quantization.QConfig(

@@ -11,7 +11,15 @@ from systola.frontends.tflite import container, reader
 from systola.graph.model import Graph
 from systola.graph.validate import place
 
-__all__ = ["import_file", "import_module", "is_module", "is_onnx", "read_content", "read_model", "tensor_indices"]
+__all__ = [
+    "import_file",
+    "import_module",
+    "is_module",
+    "is_onnx",
+    "read_content",
+    "read_model",
+    "tensor_indices",
+]
 
 _PICKLED = (".pt", ".pth", ".pt2", ".ptl", ".ckpt")
 

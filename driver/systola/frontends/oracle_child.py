@@ -67,7 +67,9 @@ class _Replay:
         self.document = json.loads(self.arrays["document"].tobytes())
         self.packed: dict[int, Any] = {}
 
-    def _tensor(self, array: np.ndarray, scales: Any = None, zero_points: Any = None, axis: Any = None) -> Any:
+    def _tensor(
+        self, array: np.ndarray, scales: Any = None, zero_points: Any = None, axis: Any = None
+    ) -> Any:
         torch, plain = self.torch, self.torch.tensor(array).contiguous()
         if scales is None:
             return plain
@@ -85,7 +87,9 @@ class _Replay:
             return operators.sparse.qlinear_prepack(*parameters, *own["block"])
         first, last = (own["stride"], own["padding"]), (own["dilation"], own["groups"])
         if own["transpose"]:
-            return operators.quantized.conv_transpose2d_prepack(*parameters, *first, own["output_padding"], *last)
+            return operators.quantized.conv_transpose2d_prepack(
+                *parameters, *first, own["output_padding"], *last
+            )
         return operators.quantized.conv2d_prepack(*parameters, *first, *last)
 
     def _argument(self, saved: Any, results: dict[str, Any]) -> Any:
@@ -94,7 +98,9 @@ class _Replay:
         if "result" in saved:
             return results[saved["result"]]
         if "array" in saved:
-            return self._tensor(self.arrays[saved["array"]], *map(saved.get, ("scales", "zero_points", "axis")))
+            return self._tensor(
+                self.arrays[saved["array"]], *map(saved.get, ("scales", "zero_points", "axis"))
+            )
         if "constant" in saved:
             kinds = (self.torch.dtype, self.torch.memory_format)
             return {name: x for name, x in vars(self.torch).items() if type(x) in kinds}[saved["constant"]]
@@ -112,7 +118,9 @@ class _Replay:
             operator = {own: getattr(packet, own) for own in packet.overloads()}[overload]
             keywords = {key: self._argument(saved, results) for key, saved in call["keywords"].items()}
             made = operator(*self._argument(call["arguments"], results), **keywords)
-            for own, x in zip(call["results"], made if isinstance(made, list | tuple) else [made], strict=False):
+            for own, x in zip(
+                call["results"], made if isinstance(made, list | tuple) else [made], strict=False
+            ):
                 # A later call may work in place.
                 results[own], seen[own] = x, (x.int_repr() if x.is_quantized else x).numpy().copy()
         return [seen[name] for name in self.wanted]

@@ -10,6 +10,7 @@ from systola.golden import run_node
 from systola.golden.pooling import pooled
 from systola.graph import operators as ops
 from systola.graph.model import Graph, Node, Tensor
+from systola.graph.signatures.linear import Weighted
 from systola.quant.arithmetic import Arithmetic
 
 Constants = dict[str, float | str]
@@ -34,7 +35,11 @@ def _scale_of(role: str, tensor: Tensor, channel: int = 0) -> Constants:
 def _product(
     graph: Graph, node: Node, inputs: list[np.ndarray], arithmetic: Arithmetic, index: tuple[int, ...]
 ) -> tuple[int, Constants]:
-    (source, weights, *bias), (output,), operator = graph.inputs_of(node), graph.outputs_of(node), node.operator
+    (source, weights, *bias), (output,), operator = (
+        graph.inputs_of(node),
+        graph.outputs_of(node),
+        node.operator,
+    )
     raw = {**graph.tensors, output.name: replace(output, dtype=np.dtype(np.int64), quantization=None)}
     accumulator = int(run_node(replace(graph, tensors=raw), node, inputs, arithmetic)[0][index])
     constants = _scale_of("input", source) | _scale_of("weight", weights, index[-1])
@@ -57,7 +62,7 @@ def workings(
     if operator.PATTERN <= ops.Pattern.BROADCAST:
         operands = [np.broadcast_to(value, output.shape)[index].item() for value in inputs]
         constants |= _scale_of("second_input", sources[1]) if len(sources) > 1 else {}
-    elif sources[0].quantization and graph.macs(node) and type(operator).__module__ == ops.__name__:
+    elif sources[0].quantization and isinstance(operator, Weighted | ops.BatchMatMul):
         accumulator, constants = _product(graph, node, inputs, arithmetic, index)
     elif sources[0].quantization and isinstance(operator, ops.Mean | ops.MeanPool2D | ops.AveragePool2D):
         centred = inputs[0].astype(np.int64) - sources[0].zero_point

@@ -19,7 +19,9 @@ def elements(tensor: torch.Tensor) -> np.ndarray:
     try:
         return (tensor.int_repr() if tensor.is_quantized else tensor.detach()).numpy()
     except TypeError:
-        raise InputError(f"{tensor.dtype} on {tensor.device} is not supported; use float32 on the CPU") from None
+        raise InputError(
+            f"{tensor.dtype} on {tensor.device} is not supported; use float32 on the CPU"
+        ) from None
 
 
 def with_elements(tensor: torch.Tensor, values: np.ndarray) -> torch.Tensor:
@@ -77,7 +79,9 @@ class Arguments:
         if isinstance(argument, torch.dtype | torch.memory_format):
             return argument, {"constant": str(argument).removeprefix("torch.")}
         if not isinstance(argument, torch.Tensor):
-            require(isinstance(argument, int | float | str | None), f"the argument {argument!r} is not supported")
+            require(
+                isinstance(argument, int | float | str | None), f"the argument {argument!r} is not supported"
+            )
             return argument, argument
         if (traced := self.traced.get(id(argument))) is None:
             return self._constant(argument, f"{name}/constant")
@@ -92,10 +96,17 @@ class Arguments:
         if tensor.qscheme() == torch.per_tensor_affine:
             scales, zero_points, axis = [tensor.q_scale()], [tensor.q_zero_point()], None
         else:
-            scales, zero_points = tensor.q_per_channel_scales().tolist(), tensor.q_per_channel_zero_points().tolist()
+            scales, zero_points = (
+                tensor.q_per_channel_scales().tolist(),
+                tensor.q_per_channel_zero_points().tolist(),
+            )
             axis = tensor.q_per_channel_axis()
         quantization = Quantization(tuple(np.array(scales, FLOAT).tolist()), tuple(zero_points), axis or 0)
-        return constant(name, array, quantization), saved | {"scales": scales, "zero_points": zero_points, "axis": axis}
+        return constant(name, array, quantization), saved | {
+            "scales": scales,
+            "zero_points": zero_points,
+            "axis": axis,
+        }
 
     def _packed(self, packed: torch.ScriptObject, name: str) -> tuple[Packed, dict[str, Any]]:
         kind, settings = "linear", {}

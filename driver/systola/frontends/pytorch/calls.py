@@ -18,7 +18,7 @@ class Packed:
     weights: Value
     bias: Value | None
     scales: np.ndarray
-    """The weights', in the precision in which QNNPACK takes them for the bias: float64 if there are several."""
+    """The weights', as QNNPACK takes them for the bias: float32 if there is one, else float64."""
     settings: dict[str, Any] = field(default_factory=dict)
 
 

@@ -31,7 +31,7 @@ def _quantize(call: Call, x: Value, *own_format: Any) -> Value:
 
 
 def _by_tables(call: Call, inputs: Sequence[Value], axis: int = 0) -> list[Value]:
-    """Runs the operator on every code, and keeps what it does to each input. The results join along `axis`."""
+    """Runs the operator on every code, to see what it does to each input. The results join along `axis`."""
     assert call.format is not None
     tables, ends = np.full((len(inputs), 256), -1), np.cumsum([x.shape[axis] for x in inputs[:-1]], dtype=int)
     for start in range(0, 256, min(x.tensor.size for x in inputs)):
@@ -42,7 +42,9 @@ def _by_tables(call: Call, inputs: Sequence[Value], axis: int = 0) -> list[Value
             if np.any(table[own] != result):
                 call.inexact()  # Its vector and scalar loops round differently.
     role = "requantize" * (len(inputs) > 1)
-    return [call.builder.looked_up(x, table, call.format, role) for x, table in zip(inputs, tables, strict=True)]
+    return [
+        call.builder.looked_up(x, table, call.format, role) for x, table in zip(inputs, tables, strict=True)
+    ]
 
 
 _Curve = tuple[Any, ...]
@@ -67,7 +69,9 @@ _CURVES: dict[str, Callable[..., _Curve]] = {
     "sqrt": lambda: ("sqrt",),
     "tanh": lambda: ("tanh",),
 }
-_QUANTIZED_CURVES = "add_scalar add_scalar_relu celu elu hardswish leaky_relu mul_scalar mul_scalar_relu relu6 sigmoid"
+_QUANTIZED_CURVES = (
+    "add_scalar add_scalar_relu celu elu hardswish leaky_relu mul_scalar mul_scalar_relu relu6 sigmoid"
+)
 
 
 @converts(*_CURVES, *(f"quantized.{name}" for name in _QUANTIZED_CURVES.split()))
@@ -93,7 +97,9 @@ def _silu(call: Call, x: Value) -> Value:
 
 @converts("cat", "quantized.cat", "quantized.cat_relu")
 def _concatenate(call: Call, inputs: list[Value], axis: int = 0, *own_format: Any) -> Value:
-    return movement.concatenate(call.builder, _by_tables(call, inputs, axis) if call.format else inputs, axis, None)
+    return movement.concatenate(
+        call.builder, _by_tables(call, inputs, axis) if call.format else inputs, axis, None
+    )
 
 
 @converts("quantized.add", "quantized.add_relu", "quantized.mul", "quantized.mul_relu")
@@ -103,11 +109,18 @@ def _quantized_binary(call: Call, a: Value | float, b: Value | float, *own_forma
     adds = "add" in call.name
     if adds and a.shape != b.shape:
         call.inexact()
-    result = elementwise.binary(call.builder, ops.Add() if adds else ops.Mul(), a, b, call.format, in_codes=True)
+    result = elementwise.binary(
+        call.builder, ops.Add() if adds else ops.Mul(), a, b, call.format, in_codes=True
+    )
     return rectified(call, result)
 
 
-_BINARY: dict[str, elementwise.Binary] = {"add": ops.Add(), "sub": ops.Sub(), "mul": ops.Mul(), "div": ops.Div()}
+_BINARY: dict[str, elementwise.Binary] = {
+    "add": ops.Add(),
+    "sub": ops.Sub(),
+    "mul": ops.Mul(),
+    "div": ops.Div(),
+}
 
 
 @converts(*_BINARY, "rsub")
@@ -121,7 +134,12 @@ def _float_binary(call: Call, a: Value | float, b: Value | float) -> Value:
 
 
 def _sliding(
-    call: Call, x: Value, size: list[int], stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int]
+    call: Call,
+    x: Value,
+    size: list[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
 ) -> Sliding:
     """One number serves both axes, and a missing stride is the size."""
     check_image(x)
@@ -160,13 +178,17 @@ def _average_pool(
     if call.format and ceil_mode:
         call.inexact()
     counts_padding = count_include_pad or (call.format and not ceil_mode)
-    return elementwise.mean_pool(call.builder, x, sliding, sliding.before if counts_padding else None, call.format)
+    return elementwise.mean_pool(
+        call.builder, x, sliding, sliding.before if counts_padding else None, call.format
+    )
 
 
 @converts("_adaptive_avg_pool2d")
 def _adaptive_pool(call: Call, x: Value, output: list[int]) -> Value:
     size, rest = (values.tolist() for values in np.divmod(x.shape[-2:], output))
-    require(not any(rest), f"windows of one size do not take {x.shape[-2:]} to {tuple(output)}; use AvgPool2d")
+    require(
+        not any(rest), f"windows of one size do not take {x.shape[-2:]} to {tuple(output)}; use AvgPool2d"
+    )
     if size == [1, 1]:
         return x
     if output == [1, 1]:
@@ -202,4 +224,6 @@ def _log_softmax(call: Call, x: Value, axis: int, from_half: bool) -> Value:
 @converts("argmax")
 def _arg_max(call: Call, x: Value, axis: int | None = None, keep_dims: bool = False) -> Value:
     rows = movement.reshape(call.builder, x, [x.tensor.size]) if axis is None else x
-    return movement.reshape(call.builder, elementwise.arg_max(call.builder, rows, axis or 0, False), call.shape)
+    return movement.reshape(
+        call.builder, elementwise.arg_max(call.builder, rows, axis or 0, False), call.shape
+    )

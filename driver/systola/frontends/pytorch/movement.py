@@ -41,7 +41,9 @@ def _transpose(call: Call, x: Value, first: int = 0, second: int = -1) -> Value:
 
 
 @converts("slice")
-def _slice(call: Call, x: Value, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1) -> Value:
+def _slice(
+    call: Call, x: Value, axis: int = 0, start: int | None = None, end: int | None = None, step: int = 1
+) -> Value:
     return movement.sliced(call.builder, x, {axis_of(axis, x.rank): range(x.shape[axis])[start:end:step]})
 
 
@@ -66,7 +68,9 @@ def _channel_shuffle(call: Call, x: Value, groups: int) -> Value:
 def _pixel_shuffle(call: Call, x: Value, factor: int) -> Value:
     parts = (x.tensor.size // (factor**2 * x.shape[-2] * x.shape[-1]), factor, factor, *x.shape[-2:])
     if x.rank == 4:
-        return movement.shuffled(call.builder, x, (*call.shape[:2], *parts[1:]), (0, 1, 4, 2, 5, 3), call.shape)
+        return movement.shuffled(
+            call.builder, x, (*call.shape[:2], *parts[1:]), (0, 1, 4, 2, 5, 3), call.shape
+        )
     return movement.shuffled(call.builder, x, parts, (0, 3, 1, 4, 2), call.shape)
 
 
@@ -83,7 +87,9 @@ def _pad(call: Call, x: Value, widths: Sequence[int], fill: float = 0) -> Value:
 
 @converts("reflection_pad1d", "reflection_pad2d", "replication_pad1d", "replication_pad2d")
 def _extend(call: Call, x: Value, widths: Sequence[int]) -> Value:
-    return movement.extended(call.builder, x, *_margins(x, widths), "reflect" if "refl" in call.name else "edge")
+    return movement.extended(
+        call.builder, x, *_margins(x, widths), "reflect" if "refl" in call.name else "edge"
+    )
 
 
 @converts("upsample_nearest2d", "_upsample_nearest_exact2d")
@@ -92,6 +98,9 @@ def _nearest(call: Call, x: Value, *sizes: Any) -> Value:
     require(max(x.shape[2:]) <= 2**16, f"an image of {x.shape[2:]} exceeds the limit of {2**16} a side")
     picks = {}
     for axis, line in ((2, np.s_[0, 0, :, 0]), (3, np.s_[0, 0, 0, :])):
-        high, low = (call.rerun([part])[line].astype(int) for part in divmod(np.indices(x.shape, sparse=True)[axis], 256))
+        high, low = (
+            call.rerun([part])[line].astype(int)
+            for part in divmod(np.indices(x.shape, sparse=True)[axis], 256)
+        )
         picks[axis] = (high * 256 + low).tolist()
     return movement.resampled(call.builder, x, picks)

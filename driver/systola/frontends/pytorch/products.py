@@ -28,7 +28,9 @@ def _bias(call: Call, packed: Packed) -> Value | None:
     with np.errstate(all="ignore"):
         units = (packed.scales * np.float64(call.input_scale)).astype(FLOAT)
         steps = np.rint(packed.bias.array * (1 / units))
-    require(np.all(np.abs(steps) < 2**31), "its bias does not fit int32 at the layer's scale; calibrate it again")
+    require(
+        np.all(np.abs(steps) < 2**31), "its bias does not fit int32 at the layer's scale; calibrate it again"
+    )
     return constant(packed.bias.tensor.name, steps.astype(np.int32))
 
 
@@ -49,11 +51,15 @@ def _convolve(
     return layer(call.builder, x, weights, bias, sliding, groups, call.format)
 
 
-@converts(*(f"quantized.conv{kind}" for kind in ("1d", "1d_relu", "2d", "2d_relu", "_transpose1d", "_transpose2d")))
+@converts(
+    *(f"quantized.conv{kind}" for kind in ("1d", "1d_relu", "2d", "2d_relu", "_transpose1d", "_transpose2d"))
+)
 def _convolution(call: Call, x: Value, packed: Packed, scale: float, zero_point: int) -> Value:
     own = packed.settings
     geometry = own["stride"], own["dilation"], own["padding"]
-    result = _convolve(call, x, packed.weights, _bias(call, packed), geometry, own["transpose"], own["groups"])
+    result = _convolve(
+        call, x, packed.weights, _bias(call, packed), geometry, own["transpose"], own["groups"]
+    )
     return rectified(call, result)
 
 
@@ -70,7 +76,9 @@ def _float_convolution(
     output_padding: list[int],
     groups: int,
 ) -> Value:
-    return _convolve(call, x, weights, bias, [own * 2 for own in (stride, dilation, padding)], transposed, groups)
+    return _convolve(
+        call, x, weights, bias, [own * 2 for own in (stride, dilation, padding)], transposed, groups
+    )
 
 
 @converts("quantized.linear", "quantized.linear_relu")
@@ -95,7 +103,9 @@ def _dynamic_linear(call: Call, x: Value, packed: Packed, reduce_range: bool = F
     nodes, internal = dynamic.expand(builder.layer, operator, sources, result, ops.DynamicForm.QNNPACK, 1)
     known |= {tensor.name: tensor for tensor in internal}
     for node in nodes:
-        builder.record(node.name, node.operator, [known[n] for n in node.inputs], [known[n] for n in node.outputs])
+        builder.record(
+            node.name, node.operator, [known[n] for n in node.inputs], [known[n] for n in node.outputs]
+        )
     return Value(output, order)
 
 

@@ -46,7 +46,8 @@ def reopen(graph: Graph, trace: bytes, operators: Mapping[str, object]) -> Impor
                 document = json.loads(entry.read())
         called = {call["operator"].rsplit(".", 1)[0].removesuffix("_") for call in document["calls"]}
         origins = {
-            name: Origin(str(own), tuple(map(int, order))) for name, (own, order) in document["origins"].items()
+            name: Origin(str(own), tuple(map(int, order)))
+            for name, (own, order) in document["origins"].items()
         }
         for name, origin in origins.items():
             if sorted(origin.order) != list(range(len(graph.tensors[name].shape))):

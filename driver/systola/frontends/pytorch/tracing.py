@@ -44,7 +44,7 @@ def _check_result(value: Value, tensor: torch.Tensor) -> None:
 
 
 class _Tracer(TorchDispatchMode):
-    """A call that no input leads to only makes constants. After a problem, what depends on it is passed over."""
+    """Calls that no input leads to make constants. Those that depend on a problem are passed over."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -87,7 +87,9 @@ class _Tracer(TorchDispatchMode):
                     self.builder.witness(value[0], own)
         return results
 
-    def _convert(self, name: str, operator: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]) -> list[Value]:
+    def _convert(
+        self, name: str, operator: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]
+    ) -> list[Value]:
         require(
             tensors[0] is not args[0] or id(args[0]) in self.arguments.traced,
             "writes into a tensor that does not come from the inputs; make the module stateless",
@@ -99,20 +101,33 @@ class _Tracer(TorchDispatchMode):
             return elements(operator(*others, **kwargs))
 
         first, shapes = _tensors(args)[0], [tuple(tensor.shape) for tensor in tensors]
-        call = Call(name, self.builder, shapes, format_of(tensors[0]), first.q_scale() if format_of(first) else None, rerun)
+        call = Call(
+            name,
+            self.builder,
+            shapes,
+            format_of(tensors[0]),
+            first.q_scale() if format_of(first) else None,
+            rerun,
+        )
         positional, saved = self.arguments.read(list(args), self.builder.layer)
         named, saved_named = self.arguments.read(list(kwargs.values()), self.builder.layer)
         try:
-            bound = inspect.signature(CONVERTERS[name]).bind(call, *positional, **dict(zip(kwargs, named, strict=True)))
+            bound = inspect.signature(CONVERTERS[name]).bind(
+                call, *positional, **dict(zip(kwargs, named, strict=True))
+            )
         except TypeError:
             given = [*(argument.name for argument in operator._schema.arguments[: len(args)]), *kwargs]
-            raise InputError(f"{name} is not supported with all of the arguments {', '.join(given)}") from None
+            raise InputError(
+                f"{name} is not supported with all of the arguments {', '.join(given)}"
+            ) from None
         converted = CONVERTERS[name](*bound.args, **bound.kwargs)
         values = converted if isinstance(converted, list) else [converted]
         for value, tensor in zip(values, tensors, strict=False):
             _check_result(value, tensor)
         keywords = dict(zip(kwargs, saved_named, strict=True))
-        self.calls.append({"operator": str(operator), "arguments": saved, "keywords": keywords, "results": []})
+        self.calls.append(
+            {"operator": str(operator), "arguments": saved, "keywords": keywords, "results": []}
+        )
         return values
 
     @contextlib.contextmanager
@@ -126,7 +141,9 @@ class _Tracer(TorchDispatchMode):
             for path, module in root.named_modules():
                 if path and not isinstance(module, torch.jit.ScriptModule):
                     entry = path, all("packed" in name for name, _ in module.named_children())
-                    hooks.enter_context(module.register_forward_pre_hook(lambda *_, e=entry: self.modules.append(e)))
+                    hooks.enter_context(
+                        module.register_forward_pre_hook(lambda *_, e=entry: self.modules.append(e))
+                    )
                     hooks.enter_context(module.register_forward_hook(leave))
             yield
 
@@ -136,7 +153,7 @@ class _Tracer(TorchDispatchMode):
             for name, layers in self.unsupported.items()
         ]
         if not self.quantizes:
-            lines.insert(0, "this is a float module; quantize it for the qnnpack engine with torch.ao.quantization")
+            lines.insert(0, "this is a float module; quantize it for qnnpack with torch.ao.quantization")
         require(not lines and not self.problems, "\n".join(lines + self.problems))
 
 
@@ -192,10 +209,14 @@ def trace(module: torch.nn.Module, example_inputs: Any) -> Imported:
     for name, tensor in results.items():
         with place(f"output {name!r}"):
             require(name not in examples, "has the name of an input; rename one of them")
-            require(id(tensor) in tracer.arguments.traced, "does not come from the inputs by PyTorch's operators")
+            require(
+                id(tensor) in tracer.arguments.traced, "does not come from the inputs by PyTorch's operators"
+            )
             value, saved = tracer.arguments.read(tensor, name)
         outputs[name] = replace(value, real=value.real and not tensor.is_quantized)
-        tracer.calls.append({"operator": "aten.alias.default", "arguments": [saved], "keywords": {}, "results": [name]})
+        tracer.calls.append(
+            {"operator": "aten.alias.default", "arguments": [saved], "keywords": {}, "results": [name]}
+        )
     imported = tracer.builder.finish(outputs, "qnnpack", "PyTorch")
     document = {"inputs": inputs, "calls": tracer.calls, "origins": imported.origins}
     return replace(imported, trace=recording.dump(document, tracer.arguments.arrays))

@@ -1,0 +1,76 @@
+"""`verify` on programs that were compiled from PyTorch modules."""
+
+import dataclasses
+import importlib.metadata
+import io
+import json
+
+import numpy as np
+import pytest
+
+from support.torch_modules import Forward, small_network, torch
+from systola import Program, compile
+from systola.frontends.pytorch import recording
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
+
+
+def with_other_layers():
+    """Every kind of packed weights, and a call that works in place."""
+    from torch.ao.nn.sparse.quantized.dynamic import Linear as SparseLinear
+
+    network, images = small_network("eager")
+    layers, codes = torch.ao.nn.quantized, torch.quantize_per_tensor(torch.randn(4, 5), 0.02, 0, torch.qint8)
+    sparse, upsample = SparseLinear(5, 4, 1, 4), layers.ConvTranspose1d(4, 5, 1, stride=2)
+    sparse.set_weight_bias(codes, torch.ones(4), 1, 4)
+    upsample.set_weight_bias(codes.unsqueeze(2), None)
+    upsample.scale, upsample.zero_point = 0.05, 128
+
+    def forward(image):
+        x = torch.quantize_per_tensor(sparse(network(image)), 0.02, 100, torch.quint8)
+        return upsample(x.unsqueeze(2)).relu_()
+
+    return compile(Forward(forward), "tiny", example_inputs=images[0])
+
+
+def test_pytorch_makes_the_saved_calls_again_and_agrees(systola, verilator):
+    with_other_layers().save("network.systola")
+    ending = systola("verify", "network.systola", "--random", 2)
+    assert ending.code == 0, ending.out + ending.err
+    assert f"PyTorch {importlib.metadata.version('torch')}, QNNPACK engine" in ending.out
+    assert "may round otherwise" not in ending.out
+    assert "Bit-exact: RTL = golden model = PyTorch" in ending.out
+
+
+def save_edited(edit):
+    compiled = with_other_layers()._compiled
+    arrays = dict(np.load(io.BytesIO(compiled.trace)))
+    document = json.loads(arrays.pop("document").tobytes())
+    edit(document["calls"], arrays)
+    Program(dataclasses.replace(compiled, trace=recording.dump(document, arrays))).save("edited.systola")
+
+
+def test_the_oracle_takes_its_weights_from_the_record_and_not_from_the_graph(systola):
+    def edit(calls, arrays):
+        arrays[calls[1]["arguments"][1]["bias"]["array"]][5] += 1
+
+    save_edited(edit)
+    found = systola("verify", "edited.systola", "--random", 1, "--backend", "golden", "--json").json[
+        "mismatch"
+    ]
+    assert (found["layer"], found["source"], found["index"][-1]) == ("conv2d_relu", "framework", 5)
+    assert found["constants"]["rounding"] == "FLOAT32"
+
+
+@pytest.mark.parametrize(
+    ("operator", "message"),
+    [("aten.ones.default", "calls aten.ones, which Systola does not run"), (3, "malformed")],
+)
+def test_a_record_may_call_only_the_operators_that_systola_converts(systola, operator, message):
+    save_edited(lambda calls, _: calls[0].update(operator=operator))
+    systola("verify", "edited.systola", "--random", 1, "--backend", "golden").assert_refused(message)
+
+
+def test_a_pytorch_file_is_never_opened(systola):
+    torch.save(torch.nn.ReLU(), "model.pt")
+    systola("check", "model.pt").assert_refused("can run code", "systola.compile(module, example_inputs=x)")

@@ -1,0 +1,148 @@
+"""What the ONNX importer says of files that it cannot take."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import systola
+from support.onnx_builder import OnnxBuilder, onnx
+from support.tflite_builder import random_feeds
+from systola.errors import InputError, MissingToolError
+from systola.frontends import read_model
+from systola.golden import run_graph
+from systola.quant.arithmetic import Arithmetic
+
+SCALE = 0.1, np.int8(0)
+
+
+def image(b, shape=(1, 2, 4, 4)):
+    return b.through(b.input(list(shape)), *SCALE)
+
+
+def conv(b, x, **attributes):
+    return b.through(b.Conv(x, b.through(b.weights(2, 2, 3, 3), *SCALE), b.weights(2), **attributes), *SCALE)
+
+
+def test_a_float_model_is_named_with_the_command_that_quantizes_it(tmp_path):
+    b = OnnxBuilder()
+    path = b.save(tmp_path / "my net.onnx", b.Relu(b.input([1, 4])))
+    with pytest.raises(InputError, match="this is a float model") as error:
+        read_model(path)
+    assert f"systola quantize '{path}' --calibration FILE -o 'my net_int8.onnx'" in str(error.value)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda b: conv(b, image(b), sparsity=2), "Conv4: has the attribute sparsity"),
+        (lambda b: conv(b, image(b), strides=2), "attribute strides has a wrong type"),
+        (lambda b: conv(b, image(b), strides=[0, 1]), r"strides is \[0, 1\]"),
+        (lambda b: conv(b, image(b), group=2), "2 groups of 2 are not the input's 2 channels"),
+        (lambda b: conv(b, image(b, (1, 2, "height", 4))), "only the batch size may be free"),
+        (lambda b: conv(b, image(b, (1, 2, 4, 4, 4))), "only 1-D and 2-D"),
+        (lambda b: b.Resize(image(b), "", np.float32([1, 1, 2, 2]), mode="cubic"), "mode is 'cubic'"),
+        (lambda b: b.Resize(image(b), "", np.float32([1, 1, 1e5, 1e5])), "exceeds the limit"),
+        (lambda b: b.Add(image(b), b.ConstantOfShape([2**20, 2**20])), "outside the limits"),
+        (lambda b: b.through(b.input([4]), 0.0, np.int8(0)), "scale 0 of 'c0' is not a positive"),
+        (lambda b: b.through(b.input([4]), 0.1, np.uint16(0)), "type UINT16 is not supported"),
+        (lambda b: b.through(b.input([1, 2]), np.float32([1, 2]), np.int8([0, 0])), "may have only one"),
+        (
+            lambda b: b.DynamicQuantizeLinear(b.input([4]), outputs=3)[0],
+            "Quantize the float model statically",
+        ),
+        (lambda b: b.Relu(b.Add(image(b), "Relu3:0")), "cycle"),
+        (lambda b: b.Add(image(b), "absent"), "reads tensor 'absent', which nothing gives"),
+    ],
+)
+def test_a_model_is_refused_with_the_cause(build, message, tmp_path):
+    b = OnnxBuilder()
+    with pytest.raises(InputError, match=message):
+        read_model(b.save(tmp_path / "model.onnx", build(b)))
+
+
+def test_every_problem_is_told_at_once_and_none_is_an_echo(tmp_path):
+    b = OnnxBuilder()
+    x = image(b)
+    outputs = b.Relu(b.Cos(x)), b.Relu(b.Flatten(x, axis=9)), b.Sin(x)
+    with pytest.raises(InputError) as error:
+        read_model(b.save(tmp_path / "model.onnx", *outputs))
+    first, second = str(error.value).splitlines()
+    assert "unsupported operators: Cos (Cos2); Sin (Sin6)" in first
+    assert second == "Flatten4: axis 9 is outside a tensor of 4 axes"
+
+
+def test_a_free_batch_is_bound_and_an_integer_input_has_its_readers_scale(tmp_path):
+    b = OnnxBuilder()
+    y = b.DequantizeLinear(b.Transpose(b.input(["n", 3], np.uint8)), 0.5, np.uint8(7))
+    path = b.save(tmp_path / "model", y)
+    (own,) = systola.InferenceSession(path, backend="golden").get_inputs()
+    assert (own.shape, own.scale, own.zero_point) == ((1, 3), 0.5, 7)
+    assert read_model(path).notices == ("input 'x0' has a free batch size, which is bound to 1",)
+
+
+@pytest.fixture
+def with_external_data(tmp_path):
+    b, path = OnnxBuilder(), tmp_path / "folder" / "model.onnx"
+    model = b.model(conv(b, image(b)))
+    path.parent.mkdir()
+    onnx.save(model, tmp_path / "whole.onnx")
+    onnx.save(model, path, save_as_external_data=True, location="weights.bin", size_threshold=0)
+    return path
+
+
+def test_external_data_is_read_from_beside_the_model(with_external_data, tmp_path):
+    graphs = read_model(with_external_data), read_model(tmp_path / "whole.onnx")
+    feeds = random_feeds(graphs[0])
+    ours, whole = (run_graph(g, feeds, Arithmetic.named("onnxruntime"))[g.outputs[0]] for g in graphs)
+    np.testing.assert_array_equal(ours, whole)
+    with_external_data.with_name("weights.bin").unlink()
+    with pytest.raises(InputError, match=r"'weights\.bin', which is missing"):
+        read_model(with_external_data)
+
+
+@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
+def test_external_data_must_stay_inside_the_models_folder(with_external_data, tmp_path, way):
+    outside = with_external_data.with_name("weights.bin").rename(tmp_path / "weights.bin")
+    with_external_data.with_name("link.bin").symlink_to(outside)
+    model = onnx.load(with_external_data, load_external_data=False)
+    for tensor in model.graph.initializer:
+        tensor.external_data[0].value = {
+            "relative": "../weights.bin",
+            "absolute": str(outside),
+            "link": "link.bin",
+        }[way]
+    with_external_data.write_bytes(model.SerializeToString())
+    with pytest.raises(InputError, match="outside the model's folder"):
+        read_model(with_external_data)
+
+
+def test_a_missing_package_comes_with_its_install_command(with_external_data, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
+    with pytest.raises(MissingToolError, match=r'pip install "\.\[onnx\]"'):
+        read_model(with_external_data)
+
+
+def damaged(content, rng):
+    changed = bytearray(content)
+    for _ in range(rng.integers(1, 4)):
+        changed[rng.integers(len(changed))] = rng.choice([0, 1, 2, 3, 127, 255, rng.integers(256)])
+    return changed[: rng.integers(len(changed))] if rng.random() < 0.05 else changed
+
+
+def test_a_damaged_file_runs_or_is_refused(tmp_path):
+    b, path = OnnxBuilder(), tmp_path / "model.onnx"
+    x = conv(b, b.Pad(image(b), [0, 0, 1, 1, 0, 0, 1, 1]), strides=[1, 1], auto_pad="VALID")
+    x = b.Concat(
+        x, b.Resize(b.AveragePool(x, kernel_shape=[2, 2], strides=[2, 2]), "", "", [1, 2, 4, 4]), axis=1
+    )
+    x = b.Reshape(b.Transpose(x, perm=[0, 2, 3, 1]), b.Concat(b.Slice(b.Shape(x), [0], [1]), [-1], axis=0))
+    content = b.model(b.Softmax(b.MatMul(x, b.through(b.weights(64, 1), *SCALE)))).SerializeToString()
+    rng, survivors = np.random.default_rng(0), 0
+    for _ in range(400):
+        path.write_bytes(damaged(content, rng))
+        with contextlib.suppress(InputError):
+            graph = read_model(path)
+            run_graph(graph, random_feeds(graph), Arithmetic.named("onnxruntime"))
+            survivors += 1
+    assert 0 < survivors < 200
