@@ -48,7 +48,9 @@ class Labels:
         with files.reading(path) as file:
             content = files.whole(file, _LIMIT, "labels")
         with place(str(path)):
-            names = _by_class([line.strip() for line in text.decoded(content).splitlines() if line.strip()])
+            names = _by_class(
+                [" ".join(line.split()) for line in text.decoded(content).splitlines() if line.strip()]
+            )
         outputs = [graph.tensors[name] for name in graph.outputs]
         for output in outputs:
             if output.size == len(names):

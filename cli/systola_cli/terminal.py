@@ -66,10 +66,17 @@ def say_table(
 
 
 class _Notices(logging.Handler):
+    """Gives each notice once, however many files or samples it is true of."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._given: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno < logging.WARNING:
             tell(record.getMessage())
-        else:
+        elif record.getMessage() not in self._given:
+            self._given.add(record.getMessage())
             tell(f"notice: {record.getMessage()}", "yellow")
 
 

@@ -54,8 +54,13 @@ def members(content: bytes) -> dict[str, Stored]:
     """By name. The one array of a .npy file has the empty name."""
     if content.startswith(np.lib.format.MAGIC_PREFIX):
         return {"": lambda: io.BytesIO(content)}
+    if not content.startswith(SIGNATURES):
+        raise InputError("this is not a .npy or .npz file; save the input with numpy.save")
     with _decoding():
         archive = zipfile.ZipFile(io.BytesIO(content))
+    # Python unpacks the other methods without a bound.
+    if {member.compress_type for member in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
+        raise InputError("it is damaged, or not compressed as numpy does it; save it with numpy.savez")
 
     def opener(name: str) -> Stored:
         return lambda: archive.open(name)

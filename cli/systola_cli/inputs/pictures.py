@@ -141,7 +141,7 @@ def stack(
         )
     black, white = reals.real_range(coded)
     _log.warning(
-        f"{source}: black to white is read as {black:.6g} to {white:.6g}, the range that the model quantizes "
-        f"{tensor.name!r} to; give --mean and --scale for the values that it was trained on"
+        f"a picture's black to white is read as {black:.6g} to {white:.6g}, the range that the model "
+        f"quantizes {tensor.name!r} to; give --mean and --scale for the values that it was trained on"
     )
     return (black + pixels * ((white - black) / 255)).astype(tensor.dtype)

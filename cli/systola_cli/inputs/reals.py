@@ -28,6 +28,12 @@ def real_range(tensor: Tensor) -> tuple[float, float]:
     return (limits.min - tensor.zero_point) * tensor.scale, (limits.max - tensor.zero_point) * tensor.scale
 
 
+def saturating(values: np.ndarray, tensor: Tensor) -> int:
+    """How many real values lie more than a step outside a quantized tensor's range."""
+    low, high = real_range(tensor)
+    return int(np.count_nonzero((values < low - tensor.scale) | (values > high + tensor.scale)))
+
+
 def quantized_form(graph: Graph, name: str) -> Tensor | None:
     """What the model quantizes a float input to, perhaps after moving its axes."""
     names, found = {name}, None
@@ -53,7 +59,7 @@ def to_input(stack: np.ndarray, tensor: Tensor, normalisation: Normalisation, so
         if np.isnan(reals).any():
             raise InputError(f"holds NaN, for which the input {tensor.name!r} has no code")
         low, high = real_range(tensor)
-        if outside := np.count_nonzero((reals < low - tensor.scale) | (reals > high + tensor.scale)):
+        if outside := saturating(reals, tensor):
             _log.warning(
                 f"{source}: {outside:,} of {reals.size:,} real values saturate: they span {reals.min():.6g} "
                 f"to {reals.max():.6g}, and the input {tensor.name!r} only {low:.6g} to {high:.6g}"
