@@ -307,3 +307,13 @@ def test_mobilenet_calls_the_parrot_a_macaw(systola):
     ending = systola("run", model, "--input", photo, "--labels", labels, "--backend", "golden")
     rank, index, _, label = ending.out.splitlines()[1].split()
     assert (rank, index, label) == ("1", "89", "macaw")
+
+
+def test_the_csv_files_that_tflite_micro_publishes_give_its_published_output(systola):
+    model, first, second, golden = (
+        corpus_path(f"int16_ops/sub0{ending}")
+        for ending in (".tflite", "_input0_int16.csv", "_input1_int16.csv", "_golden_int16.csv")
+    )
+    flags = ("--arithmetic", "tflite-micro", "--backend", "golden", "--output", "y.bin")
+    systola("run", model, "--input", first, second, *flags)
+    np.testing.assert_array_equal(np.fromfile("y.bin", "<i2"), np.loadtxt(golden, delimiter=","))

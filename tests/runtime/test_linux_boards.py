@@ -12,7 +12,7 @@ import types
 import numpy as np
 import pytest
 
-from runtime.boards import MEMORY_ADDRESS, CachedBuffer, FakeLinux
+from runtime.boards import MEMORY_ADDRESS, Board, CachedBuffer, FakeLinux
 from support.devices import assert_runs_exactly, program_for, residual_network, verilator_bus
 from systola import Config, Device, InferenceSession, PynqBus, UioBus
 from systola.errors import DeviceError, InputError, MissingToolError
@@ -198,3 +198,11 @@ def test_without_pynq_the_error_says_where_it_is(monkeypatch):
     monkeypatch.setitem(sys.modules, "pynq", None)
     with pytest.raises(MissingToolError, match="PYNQ image"):
         PynqBus(0x43C0_0000)
+
+
+def test_a_registered_board_is_called_with_a_saved_programs_own_config(monkeypatch, tmp_path):
+    asked = []
+    monkeypatch.setattr("systola.runtime.device.open_bus", lambda _, config: asked.append(config) or Board())
+    program_for(GRAPH, "tiny").save(tmp_path / "p.systola")
+    InferenceSession(tmp_path / "p.systola", backend="mine")
+    assert asked == [Config.preset("tiny")]

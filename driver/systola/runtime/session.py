@@ -1,6 +1,7 @@
 """The short way from a model file to its outputs."""
 
 import contextlib
+import os
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from systola.runtime.debugging import Debug
 from systola.runtime.device import Device, check_fits, on_board
 from systola.runtime.files import PathLike
 from systola.runtime.npu import check_feed, choose_feed
-from systola.runtime.program import Program, open_program
+from systola.runtime.program import Program, is_saved, open_program
 from systola.runtime.report import Report
 from systola.runtime.tensors import TensorInfo
 from systola.spec.config import ConfigLike, resolve
@@ -41,6 +42,8 @@ class InferenceSession:
         with contextlib.ExitStack() as unfinished:
             board = None
             if is_board(backend):
+                if isinstance(model, str | os.PathLike) and is_saved(model):
+                    model = Program.load(model)
                 own = model.config if isinstance(model, Program) else "small"
                 board = unfinished.enter_context(Device.open(backend, asked or own))
                 asked = on_board(asked, board.config) if asked else board.config
