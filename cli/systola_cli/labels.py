@@ -1,5 +1,6 @@
 """Names for the classes that a model tells apart."""
 
+import logging
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ TOP_CLASSES = 5
 
 _LIMIT = 1 << 24
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;]\s*|\s+)(.+)")
+
+_log = logging.getLogger("systola")
 
 
 def _by_class(lines: list[str]) -> list[str]:
@@ -56,6 +59,9 @@ class Labels:
             if output.size == len(names):
                 return cls(names, output)
         sizes = " and ".join(f"{output.name!r} has {output.size} values" for output in outputs)
+        if names[:1] == ["background"] and any(output.size == len(names) - 1 for output in outputs):
+            _log.warning(f"the model has no class for the label 'background' in {path}, so that is skipped")
+            return cls(names[1:], next(output for output in outputs if output.size == len(names) - 1))
         lacks_one = any(output.size == len(names) + 1 for output in outputs)
         raise InputError(
             f"{path} has {len(names)} labels, but the output {sizes}; "

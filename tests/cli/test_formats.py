@@ -291,7 +291,13 @@ def test_mean_and_scale_take_fractions_and_lists(run):
 
 
 @pytest.mark.parametrize(
-    "text", ["\ufeffa\r\nb\r\n\r\nc\r\nd e \r\n", "0 a\n1 b\n2 c\n3  d e", "3: d e\n1: b\n0: a\n2: c"]
+    "text",
+    [
+        "\ufeffa\r\nb\r\n\r\nc\r\nd e \r\n",
+        "0 a\n1 b\n2 c\n3  d e",
+        "3: d e\n1: b\n0: a\n2: c",
+        "background\na\nb\nc\nd e",
+    ],
 )
 def test_labels_go_by_their_order_or_by_their_numbers(run, text):
     Path("labels.txt").write_bytes(text.encode())
