@@ -56,8 +56,12 @@ class Page(HTMLParser):
         self.texts.append(data)
 
 
-def test_the_causes_sum_to_each_layer_and_the_layers_to_the_total(systola, digits, verilator):
-    lines = systola("run", digits, *TINY, "--layers").out.split("\n\n")[1].splitlines()
+def test_the_causes_sum_to_each_layer_and_the_layers_to_the_total(systola, verilator):
+    # The input takes longer to load than the first commands do, so that every cause has cycles.
+    model = save_tflite(
+        GraphBuilder().input((1, 16, 16, 8)).conv(4, 3).max_pool(2).dense(3).build(), Path("m.tflite")
+    )
+    lines = systola("run", model, *TINY, "--layers").out.split("\n\n")[1].splitlines()
     assert lines[0].lower().split()[2:-1] == ["macs", "cycles", "utilisation", "bytes", *CAUSES]
     table = np.array(
         [
@@ -68,7 +72,7 @@ def test_the_causes_sum_to_each_layer_and_the_layers_to_the_total(systola, digit
     np.testing.assert_array_equal(table[:, 3:].sum(axis=1), table[:, 1])
     np.testing.assert_array_equal(table[:-1].sum(axis=0), table[-1])
     assert table[-1].all()
-    assert table[-1, 1] == systola("run", digits, *TINY, "--json").json["cycles"]
+    assert table[-1, 1] == systola("run", model, *TINY, "--json").json["cycles"]
 
 
 def test_a_narrow_terminal_loses_no_figure(systola, digits, verilator, monkeypatch):
