@@ -7,7 +7,8 @@ import inspect
 import pytest
 
 import systola
-from systola import ops
+import systola_hw
+from systola import ops, quant
 from systola.graph.custom import CustomTensor
 from systola.runtime.application import PipelineResult
 from systola.runtime.debugging import LayerTensors
@@ -21,6 +22,8 @@ MODULES = {
     ops: """Activation Add AveragePool ChannelShuffle Clamp Concatenate Conv DepthwiseConv DynamicLinear
         Format Linear Lookup MatMul Max MaxPool Mean Multiply Operator Pad Quantized Requantize ResizeNearest
         RowSums Slice Softmax Split Subtract Transpose TransposeConv from_block_csr""",
+    quant: """Mode from_affine from_fixed_point from_float16 normalise quantize_weights to_affine
+        to_fixed_point to_float16""",
 }
 CLASSES = {
     systola.Buffer: "address data flush free invalidate",
@@ -55,7 +58,7 @@ CLASSES = {
 def test_a_module_exports_just_these_names(module):
     assert sorted(module.__all__) == MODULES[module].split()
     exported = [getattr(module, name) for name in module.__all__]
-    assert [kind for kind in exported if isinstance(kind, type) and kind not in CLASSES] == []
+    assert [kind for kind in exported if isinstance(kind, type) and kind not in {*CLASSES, quant.Mode}] == []
 
 
 @pytest.mark.parametrize("kind", CLASSES, ids=lambda kind: kind.__name__)
@@ -68,3 +71,15 @@ def test_a_class_has_just_these_members(kind):
     ]
     members = {*dir(kind), *fields, *assigned} - set(dir(Exception))
     assert sorted(name for name in members if not name.startswith("_")) == CLASSES[kind].split()
+
+
+def test_the_modes_are_just_these():
+    modes = "ASYMMETRIC AT_LEAST_MINUS_127 DITHER NONE PAIRWISE PER_CHANNEL PER_TENSOR SYMMETRIC"
+    assert sorted(quant.Mode.__members__) == modes.split()
+
+
+def test_the_hardware_exports_one_component_with_just_these_ports():
+    assert systola_hw.__all__ == ["Systola"]
+    npu = systola_hw.Systola(systola.Config.preset("tiny"))
+    npu._MustUse__silence = True  # Amaranth warns of a component that is never elaborated.
+    assert sorted(npu.signature.members) == ["activity", "irq", "m_axi", "s_axil"]

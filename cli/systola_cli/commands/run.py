@@ -74,7 +74,7 @@ def run(
     with open_runner(options, config) as runner:
         if trace and not runner.simulator:
             raise InputError(
-                f"--trace needs a simulator of the RTL, verilator or amaranth, not {runner.backend}"
+                f"--trace needs a simulator of the RTL, verilator, amaranth or icarus, not {runner.backend}"
             )
         infer = runner.load(program, len(samples), capture=bool(trace or waves or html))
         results = [infer(feeds) for feeds in samples]
