@@ -131,6 +131,8 @@ def test_an_array_of_another_type_is_quantized_only_when_asked(read):
     assert read("x.npy", content, None, Normalisation((10,), (0.5,))) == [CODES]
     with pytest.raises(InputError, match=r"never cast.*--mean and --scale"):
         read("x.npy", content)
+    with pytest.raises(InputError, match=r"never cast.*--mean and --scale"):
+        read("x.npy", content, taking(dtype=np.float32))
     assert read("x.npy", npy(np.array(CODES, ">i2")), taking(dtype=np.int16)) == [CODES]
 
 

@@ -94,6 +94,7 @@ def stack(
         problem += "; a dtype is never cast, so convert it" if wrong_type else ""
         if wrong_type and tensor.quantization:
             problem += f" (code = round(real / {tensor.scale:.9g}) + {tensor.zero_point})"
+        if wrong_type and tensors.takes_reals(tensors.info(tensor)):
             problem += (
                 ", or say with --mean and --scale how it gives real values (--scale 1 if it holds them)"
             )
