@@ -51,6 +51,33 @@ def test_a_write_only_register_reads_as_zero(register):
     assert bus.read(register.offset) == 0
 
 
+def test_a_reset_restores_every_register():
+    bus = verilator_bus("tiny")
+    for register in registers.ALL:
+        if register.access is Access.READ_WRITE:
+            bus.write(register.offset, 0x0101_0100)
+    bus.write(registers.CONTROL.offset, registers.CONTROL.pack(start=1))
+    bus.run_cycles(100)
+    assert bus.read(registers.FAULT.offset) != 0
+    bus.reset()
+    assert read_all(bus) == reset_values("tiny")
+
+
+def test_an_interrupt_raises_irq_only_while_enabled_and_is_cleared_only_by_its_own_bit():
+    bus, status, enable = verilator_bus("tiny"), registers.INTERRUPT_STATUS, registers.INTERRUPT_ENABLE
+    fault = status.pack(fault=1)
+    bus.write(registers.CONTROL.offset, registers.CONTROL.pack(start=1))  # An empty program is illegal.
+    for register, word, pending, irq in [
+        (enable, 0xF ^ fault, fault, False),
+        (enable, fault, fault, True),
+        (status, 0xF ^ fault, fault, True),
+        (status, fault, 0, False),
+    ]:
+        bus.write(register.offset, word)
+        bus.read_words(registers.ID.offset, 20)
+        assert (bus.read(status.offset), bus.run_cycles(0)) == (pending, irq)
+
+
 def test_every_unmapped_offset_answers_with_an_error_and_changes_nothing():
     bus = verilator_bus("tiny")
     for offset in set(range(0, 1 << registers.ADDRESS_BITS, 4)) - {r.offset for r in registers.ALL}:

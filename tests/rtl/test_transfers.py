@@ -4,21 +4,17 @@ import numpy as np
 import pytest
 
 from support.devices import CONFIGS, verilator_bus
+from support.streams import transfer
 from systola import Buffer
 from systola.errors import DeviceError
 from systola.runtime.npu import Npu
 from systola.spec import commands, registers
-from systola.spec.commands import Engine, Ram, Region, Transfer
+from systola.spec.commands import Engine, Region
 from systola.spec.config import MemoryModel
 
 SIZE = 3 * 4096
 UNTOUCHED = 0x5A
 SOURCE = np.random.default_rng(0).integers(0, 256, SIZE, np.uint8)
-
-
-def transfer(region, offset, length, rows=1, stride=0, address=0):
-    shape = {"length": length, "rows": rows, "stride": stride, "ram_stride": length}
-    return Transfer(region=region, offset=offset, ram=Ram.ACTIVATIONS, address=address, **shape)
 
 
 def start_copy(bus, load, store, feed="dma"):

@@ -2,6 +2,7 @@
 
 import dataclasses
 
+import numpy as np
 import pytest
 
 from runtime.boards import Board
@@ -25,6 +26,18 @@ def is_busy(board):
     return bool(board.read(registers.STATUS.offset))
 
 
+def read_only_buffers(board):
+    """Copies of all but the two that the run which has just started may write."""
+    writable = [board.read(registers.BASE[region].offset) for region in (Region.SCRATCH, Region.OUTPUT)]
+    buffers = board.simulator.buffers
+    return {address: buffers[address].copy() for address in buffers.keys() - set(writable)}
+
+
+def assert_unchanged(board, buffers):
+    for address, data in buffers.items():
+        np.testing.assert_array_equal(board.simulator.buffers[address], data)
+
+
 @both_feeds
 @pytest.mark.parametrize(
     ("damage", "message"),
@@ -40,13 +53,26 @@ def is_busy(board):
     ids=["first command", "last command", "short constants", "short output"],
 )
 def test_a_damaged_program_faults(damage, message, feed):
-    program, device = program_for(GRAPH, "tiny"), Device(Board())
+    program, device = program_for(GRAPH, "tiny"), Device(board := Board())
     (segment,) = program._compiled.steps
     steps = (dataclasses.replace(segment, **damage(segment)),)
     damaged = device.load(Program(dataclasses.replace(program._compiled, steps=steps)), feed=feed)
     failing, model = damaged.submit(FEEDS), device.load(program, feed=feed)
-    assert_runs_exactly(model, GRAPH)
+    before = read_only_buffers(board)
     with pytest.raises(DeviceError, match=message):
+        failing.wait()
+    assert_unchanged(board, before)
+    assert board.simulator.memory_errors() == 0
+    assert_runs_exactly(model, GRAPH)
+
+
+def test_a_job_queued_behind_a_faulty_one_is_exact():
+    program, device = program_for(GRAPH, "tiny"), Device(Board())
+    (segment,) = program._compiled.steps
+    steps = (dataclasses.replace(segment, constants=segment.constants[:-64]),)
+    failing = device.load(Program(dataclasses.replace(program._compiled, steps=steps))).submit(FEEDS)
+    assert_runs_exactly(device.load(program), GRAPH)
+    with pytest.raises(DeviceError, match="reaches outside its region"):
         failing.wait()
 
 
@@ -62,10 +88,12 @@ def test_a_bus_error_names_the_engine_and_the_address(region, source):
 
     board = Miswired()
     model = loaded(board)
+    job, before = model.submit(FEEDS), read_only_buffers(board)
     with pytest.raises(
         DeviceError, match=rf"memory answered {source} command \d+ with an error at address 0xdead0000"
     ):
-        model.submit(FEEDS).wait()
+        job.wait()
+    assert_unchanged(board, before)
     board.wrong = None
     assert_runs_exactly(model, GRAPH)
 
@@ -82,6 +110,34 @@ def test_memory_that_never_answers_trips_the_watchdog(monkeypatch):
         model.submit(FEEDS).wait()
     board.simulator.set_memory(32, 0, 0)
     assert_runs_exactly(model, GRAPH)
+
+
+@both_feeds
+def test_a_reset_at_any_moment_is_a_time_out_and_leaves_the_core_silent(feed):
+    class Reset(Board):
+        moment = None
+
+        def wait_for_interrupt(self, timeout):
+            if self.moment is not None and self.simulator.simulated_cycles() >= self.moment:
+                self.simulator.reset()
+                self.moment, self.requests = None, self.simulator.master_requests()
+            return self.simulator.run_cycles(13)
+
+    board = Reset()
+    board.simulator.set_memory(20, 0.3, 0)
+    model = loaded(board, feed)
+    cycles = assert_runs_exactly(model, GRAPH)["cycles"]
+    for seed, share in enumerate(np.linspace(0, 0.97, 12)):
+        job, before = model.submit(FEEDS), read_only_buffers(board)
+        board.moment = board.simulator.simulated_cycles() + share * cycles
+        while board.moment is not None:
+            model._device._advance()
+        with pytest.raises(DeviceTimeoutError, match="did not finish"):
+            job.wait(timeout=0.01)
+        assert not is_busy(board)
+        assert (board.simulator.master_requests(), board.simulator.memory_errors()) == (board.requests, 0)
+        assert_unchanged(board, before)
+        assert_runs_exactly(model, GRAPH, seed)
 
 
 def test_a_slow_host_does_not_trip_the_watchdog():

@@ -15,6 +15,8 @@ from systola.golden import run_graph
 from systola.graph.operators import Dequantize, Quantize
 from systola.quant.arithmetic import Arithmetic
 from systola.spec.config import PRESETS
+from systola_sim.icarus.bus import IcarusBus
+from systola_sim.icarus.tools import Cocotb
 from systola_sim.verilator_bus import VerilatorBus
 
 CONFIGS = {
@@ -52,6 +54,19 @@ def verilator_bus(config):
         return VerilatorBus(CONFIGS[config])
     except MissingToolError as error:
         unavailable(str(error))
+
+
+def icarus_tools():
+    try:
+        return Cocotb()
+    except MissingToolError as error:
+        unavailable(str(error))
+
+
+def icarus_bus(config):
+    """Fresh from power-up, so its RAMs hold X. `config` is a `Config`."""
+    icarus_tools()
+    return IcarusBus(config)
 
 
 @functools.cache
