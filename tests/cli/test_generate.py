@@ -1,0 +1,228 @@
+"""What `generate` writes, each file checked by a tool that reads its format."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+
+import pytest
+
+from support.corpus import unavailable
+from support.devices import CONFIGS, verilator_bus
+from systola import Config
+from systola.errors import MissingToolError
+from systola.spec import registers
+from systola.spec.registers import Access
+from systola_cli.bench_program import bench_program
+from systola_cli.main import invoke
+from systola_firmware.header import register_header
+from systola_sim.icarus import tools
+
+# YAML would read this name as a truth value.
+PLAIN = [
+    "--name",
+    "on",
+    "--config",
+    "tiny",
+    "--set",
+    "array=2x2",
+    "--set",
+    "dma=false",
+    "--set",
+    "bus_bits=128",
+]
+SEARCH_PATH = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
+
+
+def call(*command, folder=None, **variables):
+    """Returns the exit code and all that was printed."""
+    result = subprocess.run(
+        command,
+        cwd=folder,
+        env=os.environ | {"PATH": SEARCH_PATH} | variables,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        timeout=900,
+    )
+    return result.returncode, result.stdout
+
+
+def program(name):
+    return shutil.which(name, path=SEARCH_PATH) or unavailable(f"needs {name}")
+
+
+def simulate(folder, *arguments):
+    try:
+        compiler, simulator = tools.find("iverilog"), tools.find("vvp")
+    except MissingToolError as error:
+        unavailable(str(error))
+    assert call(compiler, "-o", "bench.vvp", *arguments, folder=folder) == (0, "")
+    return call(simulator, "bench.vvp", folder=folder)
+
+
+@pytest.fixture(scope="module")
+def rtl(tmp_path_factory):
+    """Two cores in one folder: `systola` is tiny, and `on` is as unlike it as is cheap."""
+    folder = tmp_path_factory.mktemp("generated") / "my rtl"
+    for arguments in (["--config", "tiny"], PLAIN):
+        assert invoke(["generate", "-o", str(folder), *arguments]) == 0
+    return folder
+
+
+def test_another_process_in_another_folder_writes_the_same_bytes_and_no_path(rtl, spawn, tmp_path):
+    out, err = spawn("generate", "-o", "again", "--json", *PLAIN, PYTHONHASHSEED="12345").communicate()
+    names = ["on.v", "on_tb.v", "on.rdl", "on.core", "on.dtsi", "systola_registers.h"]
+    assert json.loads(out)["files"] == [f"again/{name}" for name in names]
+    assert "Yosys" in err
+    for name in names:
+        text = (tmp_path / "again" / name).read_text()
+        assert text == (rtl / name).read_text()
+        assert re.findall(r"(?<![\w*])/\w+/\w+|\.py\b", text) == []
+
+
+def test_the_verilog_is_what_the_simulators_run(rtl):
+    assert (rtl / "systola.v").read_text().endswith(tools.verilog_for(CONFIGS["tiny"]).read_text())
+
+
+def test_two_configs_share_one_design(rtl, verilator, tmp_path):
+    for name in ("systola", "on"):
+        modules = re.findall(r"^module (\S+?) ?\(", (rtl / f"{name}.v").read_text(), re.MULTILINE)
+        assert len(modules) > 20
+        assert [module for module in modules if not re.fullmatch(rf"{name}(__\w+)?", module)] == [], name
+    top = tmp_path / "top.v"
+    top.write_text("module top; systola first(); on second(); endmodule\n")
+    command = [verilator.program, "--lint-only", "-Wno-PINMISSING", "--top-module", "top", top]
+    code, text = call(*command, rtl / "systola.v", rtl / "on.v")
+    assert code == 0, text
+
+
+def ports(path):
+    """Each port's attributes, as one text."""
+    header = re.search(r"^module \w+ \(\n(.*?)^\);", path.read_text(), re.MULTILINE | re.DOTALL)[1]
+    found = re.findall(r"((?:  \(\*.*\n)*)  (?:in|out)put wire (?:\[\d+:0\] )?(\w+)", header)
+    return {name: attributes for attributes, name in found}
+
+
+def test_ports_carry_the_attributes_that_vivado_reads(rtl):
+    found = ports(rtl / "systola.v")
+    assert (len(found), list(found)[:3]) == (4 + 19 + 35, ["aclk", "aresetn", "s_axil_awaddr"])
+    assert '"ASSOCIATED_BUSIF s_axil:m_axi, ASSOCIATED_RESET aresetn"' in found["aclk"]
+    assert '"POLARITY ACTIVE_LOW"' in found["aresetn"]
+    assert '"xilinx.com:signal:interrupt:1.0 irq INTERRUPT"' in found["irq"]
+    assert '"xilinx.com:interface:aximm:1.0 s_axil WSTRB"' in found["s_axil_wstrb"]
+    assert '"xilinx.com:interface:aximm:1.0 m_axi RLAST"' in found["m_axi_rlast"]
+    assert [name for name, attributes in found.items() if not attributes] == ["activity"]
+
+
+def test_without_dma_no_file_mentions_the_master(rtl):
+    assert len(ports(rtl / "on.v")) == 4 + 19
+    assert [path.name for path in rtl.glob("on*") if "m_axi" in path.read_text()] == []
+
+
+def test_the_header_is_the_firmwares(rtl):
+    assert (rtl / "systola_registers.h").read_text() == register_header()
+
+
+def compiled_rdl(path):
+    systemrdl = pytest.importorskip("systemrdl")
+    compiler = systemrdl.RDLCompiler()
+    compiler.compile_file(str(path))
+    return {node.inst_name: node for node in compiler.elaborate().top.registers()}
+
+
+def test_the_systemrdl_has_the_specifications_fields_and_the_rtls_reset_values(rtl):
+    nodes, bus = compiled_rdl(rtl / "systola.rdl"), verilator_bus("tiny")
+    assert list(nodes) == [register.name for register in registers.ALL]
+    for register in registers.ALL:
+        node = nodes[register.name]
+        assert node.absolute_address == register.offset
+        assert [field.inst_name for field in node.fields()] == [field.name for field in register.fields]
+        for ours, theirs in zip(register.fields, node.fields(), strict=True):
+            ones = (1 << ours.width) - 1
+            assert (2 << theirs.msb) - (1 << theirs.lsb) == register.pack(**{ours.name: ones})
+        assert sum(f.get_property("reset") << f.lsb for f in node.fields()) == bus.read(register.offset)
+        access = (register.access is not Access.WRITE, register.access is not Access.READ)
+        assert (node.has_sw_readable, node.has_sw_writable) == access
+    interrupts = nodes["INTERRUPT_STATUS"].fields()
+    assert [field.inst_name for field in interrupts if field.get_property("woclr")] == ["done", "fault"]
+    only_feed = compiled_rdl(rtl / "on.rdl")["TRANSFER"].get_child_by_name("only_feed")
+    assert only_feed.get_property("reset") == 1
+
+
+def test_dtc_takes_the_node_inside_a_bus(rtl, tmp_path):
+    board = """/dts-v1/;
+        / { #address-cells = <1>; #size-cells = <1>; interrupt-parent = <&gic>;
+            gic: interrupt-controller { interrupt-controller; #interrupt-cells = <3>; #address-cells = <0>; };
+            axi { compatible = "simple-bus"; #address-cells = <1>; #size-cells = <1>; ranges;
+                /include/ "systola.dtsi"
+            };
+        };"""
+    (tmp_path / "board.dts").write_text(board)
+    assert call(program("dtc"), "-i", rtl, "-o", "board.dtb", "board.dts", folder=tmp_path) == (0, "")
+    _, text = call(program("dtc"), "-O", "dts", "board.dtb", folder=tmp_path)
+    assert "reg = <0x40000000 0x1000>" in text
+    assert "generic-uio" in text
+
+
+def test_fusesoc_runs_the_testbench_of_a_core_without_dma(rtl, tmp_path):
+    program("iverilog")
+    homes = {f"XDG_{kind}_HOME": str(tmp_path) for kind in ("CACHE", "CONFIG", "DATA")}
+    command = [program("fusesoc"), "--cores-root", rtl, "run", "--target", "sim", "systola:npu:on"]
+    code, text = call(*command, folder=tmp_path, **homes)
+    assert (code, re.findall(r"^(\w+ feed|PASS)", text, re.MULTILINE)) == (0, ["mmio feed", "PASS"]), text
+
+
+@pytest.mark.parametrize("standard", ["-g2005", "-g2012"])
+def test_the_testbench_passes_as_verilog_and_as_systemverilog(rtl, tmp_path, standard):
+    code, text = simulate(tmp_path, standard, rtl / "systola_tb.v", rtl / "systola.v")
+    expected = ["dma feed", "mmio feed", "PASS"]
+    assert (code, re.findall(r"^(\w+ feed|PASS)", text, re.MULTILINE)) == (0, expected), text
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        ("m_axi_wdata[2] = 0", r"result \d+ is"),
+        ("m_axi_wdata[2] = 1'bx", "an output is X"),
+        ("m_axi_awaddr = 32'h10001000", "outside its regions"),
+        ("m_axi_wlast = 0", "m_axi_wlast"),
+        ("m_axi_rresp = 2", "the run stopped with FAULT"),
+        ("s_axil_rdata[31] = 1", "the register at 000 reads"),
+        ("irq = 0", "no end after"),
+    ],
+)
+def test_the_testbench_fails_on_a_broken_core(rtl, tmp_path, damage, cause):
+    port, value = damage.split(" = ")
+    (tmp_path / "damage.v").write_text(f"module damage; initial force systola_tb.{port} = {value}; endmodule")
+    bench = re.sub(r"MOST_CYCLES = \d+", "MOST_CYCLES = 1500", (rtl / "systola_tb.v").read_text())
+    (tmp_path / "bench.v").write_text(bench)
+    code, text = simulate(tmp_path, "damage.v", "bench.v", rtl / "systola.v")
+    assert code != 0
+    assert re.search(f"FAIL: .*({cause})", text) and "PASS" not in text, text
+
+
+def test_the_testbench_fails_on_one_cell_that_adds_where_it_should_multiply(rtl, tmp_path):
+    last_cell = r"(^module \w+__cell_3_3\b(?:(?!^endmodule).)*?) \* "
+    broken, count = re.subn(last_cell, r"\1 + ", (rtl / "systola.v").read_text(), flags=re.M | re.DOTALL)
+    (tmp_path / "broken.v").write_text(broken)
+    code, text = simulate(tmp_path, rtl / "systola_tb.v", "broken.v")
+    assert (count, code != 0, "FAIL: result" in text) == (1, True, True), text
+
+
+@pytest.mark.parametrize("memory", [4, 2048])
+@pytest.mark.parametrize("array", ["2x2", "2x32", "32x2", "32x32"])
+def test_the_testbenchs_program_fits_the_extreme_configs_and_has_varied_results(array, memory):
+    sizes = {"activation_kib": memory, "weight_kib": memory, "parameter_kib": 1, "accumulator_rows": 16}
+    for lanes in (1, int(array.split("x")[1])):
+        expected = bench_program(Config.preset("small", array=array, lanes=lanes, **sizes)).expected
+        assert len(set(expected)) > len(expected) // 3
+
+
+def test_a_folder_in_the_way_of_one_file_is_refused_before_any_is_written(systola):
+    Path("rtl/systola.rdl").mkdir(parents=True)
+    systola("generate", "-o", "rtl").assert_refused("systola.rdl", "folder")
+    assert [path.name for path in Path("rtl").iterdir()] == ["systola.rdl"]
