@@ -1,5 +1,6 @@
 """What `generate` writes, each file checked by a tool that reads its format."""
 
+import filecmp
 import json
 import os
 import re
@@ -7,6 +8,7 @@ import shutil
 import subprocess
 import sysconfig
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -22,18 +24,7 @@ from systola_firmware.header import register_header
 from systola_sim.icarus import tools
 
 # YAML would read this name as a truth value.
-PLAIN = [
-    "--name",
-    "on",
-    "--config",
-    "tiny",
-    "--set",
-    "array=2x2",
-    "--set",
-    "dma=false",
-    "--set",
-    "bus_bits=128",
-]
+PLAIN = "--name on --config tiny --set array=2x2 --set dma=false --set bus_bits=128"
 SEARCH_PATH = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 
 
@@ -68,35 +59,42 @@ def simulate(folder, *arguments):
 def rtl(tmp_path_factory):
     """Two cores in one folder: `systola` is tiny, and `on` is as unlike it as is cheap."""
     folder = tmp_path_factory.mktemp("generated") / "my rtl"
-    for arguments in (["--config", "tiny"], PLAIN):
-        assert invoke(["generate", "-o", str(folder), *arguments]) == 0
+    assert invoke(["generate", "-o", str(folder), *PLAIN.split()]) == 0
+    simulated = tools.verilog_for(CONFIGS["tiny"]).read_text()
+    with mock.patch("systola_hw.integration.files.to_verilog", return_value=simulated):
+        assert invoke(["generate", "-o", str(folder), "--config", "tiny"]) == 0
     return folder
 
 
-def test_another_process_in_another_folder_writes_the_same_bytes_and_no_path(rtl, spawn, tmp_path):
-    out, err = spawn("generate", "-o", "again", "--json", *PLAIN, PYTHONHASHSEED="12345").communicate()
-    names = ["on.v", "on_tb.v", "on.rdl", "on.core", "on.dtsi", "systola_registers.h"]
+def test_another_process_writes_the_same_bytes_with_the_simulators_verilog_and_no_path(rtl, spawn, tmp_path):
+    out, err = spawn(
+        "generate", "-o", "again", "--json", "--config", "tiny", PYTHONHASHSEED="1"
+    ).communicate()
+    names = [f"systola{ending}" for ending in (".v", "_tb.v", ".rdl", ".core", ".dtsi", "_registers.h")]
     assert json.loads(out)["files"] == [f"again/{name}" for name in names]
     assert "Yosys" in err
     for name in names:
-        text = (tmp_path / "again" / name).read_text()
-        assert text == (rtl / name).read_text()
-        assert re.findall(r"(?<![\w*])/\w+/\w+|\.py\b", text) == []
+        assert filecmp.cmp(tmp_path / "again" / name, rtl / name, shallow=False), name
+        assert re.findall(r"(?<![\w*])/\w+/\w+|\.py\b", (rtl / name).read_text()) == []
 
 
-def test_the_verilog_is_what_the_simulators_run(rtl):
-    assert (rtl / "systola.v").read_text().endswith(tools.verilog_for(CONFIGS["tiny"]).read_text())
-
-
-def test_two_configs_share_one_design(rtl, verilator, tmp_path):
+def test_two_configs_share_one_design(rtl, tmp_path):
     for name in ("systola", "on"):
         modules = re.findall(r"^module (\S+?) ?\(", (rtl / f"{name}.v").read_text(), re.MULTILINE)
         assert len(modules) > 20
         assert [module for module in modules if not re.fullmatch(rf"{name}(__\w+)?", module)] == [], name
-    top = tmp_path / "top.v"
-    top.write_text("module top; systola first(); on second(); endmodule\n")
-    command = [verilator.program, "--lint-only", "-Wno-PINMISSING", "--top-module", "top", top]
-    code, text = call(*command, rtl / "systola.v", rtl / "on.v")
+    (tmp_path / "top.v").write_text(
+        """module top;
+            systola first();
+            on second();
+            initial $display("%0d %0d", $bits(first.m_axi_rdata), $bits(second.s_axil_awaddr));
+        endmodule"""
+    )
+    assert simulate(tmp_path, "top.v", rtl / "systola.v", rtl / "on.v") == (0, "32 12\n")
+
+
+def test_verilator_takes_the_verilog_without_a_warning(rtl, verilator):
+    code, text = call(verilator.program, "--lint-only", "--top-module", "on", rtl / "on.v")
     assert code == 0, text
 
 
@@ -198,7 +196,7 @@ def test_the_testbench_passes_as_verilog_and_as_systemverilog(rtl, tmp_path, sta
 def test_the_testbench_fails_on_a_broken_core(rtl, tmp_path, damage, cause):
     port, value = damage.split(" = ")
     (tmp_path / "damage.v").write_text(f"module damage; initial force systola_tb.{port} = {value}; endmodule")
-    bench = re.sub(r"MOST_CYCLES = \d+", "MOST_CYCLES = 1500", (rtl / "systola_tb.v").read_text())
+    bench = re.sub(r"MOST_CYCLES = \d+", "MOST_CYCLES = 900", (rtl / "systola_tb.v").read_text())
     (tmp_path / "bench.v").write_text(bench)
     code, text = simulate(tmp_path, "damage.v", "bench.v", rtl / "systola.v")
     assert code != 0

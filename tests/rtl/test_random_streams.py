@@ -16,7 +16,7 @@ from systola.spec.commands import BODIES, Engine, Region, Transfer
 from systola.spec.record import members
 from systola.spec.registers import Fault
 
-STREAMS = int(os.environ.get("SYSTOLA_SEEDS", 1)) * 120
+STREAMS = max(120, int(os.environ.get("SYSTOLA_SEEDS", 0)))
 WAITS = 12
 GRAPH = residual_network()
 

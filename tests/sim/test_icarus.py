@@ -2,15 +2,17 @@
 
 import contextlib
 import re
+import shutil
 import sys
 from xml.etree import ElementTree
 
 import pytest
 
+import systola_hw
 from support.devices import CONFIGS, assert_runs_exactly, icarus_bus, icarus_tools, program_for, verilator_bus
 from support.streams import NO_WAITS, Arena, transfer
 from support.tflite_builder import GraphBuilder, random_feeds, save_tflite
-from systola import Device
+from systola import Config, Device
 from systola.errors import DeviceError, MissingToolError, ToolError
 from systola.spec import registers
 from systola.spec.commands import Engine, Region, encode
@@ -129,3 +131,14 @@ def test_a_missing_program_or_package_is_named_with_its_install_command(monkeypa
     monkeypatch.setattr("shutil.which", lambda *arguments, **options: None)
     with pytest.raises(MissingToolError, match=r"iverilog.*apt install iverilog"):
         Device.open("icarus", TINY)
+
+
+def test_an_edit_to_the_source_or_the_bus_master_gives_new_verilog(monkeypatch, tmp_path):
+    monkeypatch.setenv("SYSTOLA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("systola_hw.export.to_verilog", lambda config: "")
+    first = tools.verilog_for(TINY)
+    copy = shutil.copytree(systola_hw.__path__[0], tmp_path / "copy")
+    monkeypatch.setattr(systola_hw, "__path__", [str(copy)])
+    assert tools.verilog_for(TINY) == first != tools.verilog_for(Config.preset("tiny", dma=False))
+    (copy / "parts.py").write_text((copy / "parts.py").read_text().replace("+", "-", 1))
+    assert tools.verilog_for(TINY) != first

@@ -11,13 +11,12 @@ import sysconfig
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-import filelock
-
 import systola.spec
 import systola_hw
 from systola.errors import MissingToolError, ToolError
 from systola.spec.config import Config, describe, hardware
-from systola_sim.build import _NOT_RTL, BUILD_SECONDS, cache_folder
+from systola_sim.build import _NOT_RTL
+from systola_sim.cache import cache_folder, cached
 
 INSTALL = "conda install -c conda-forge iverilog, apt install iverilog, or brew install icarus-verilog"
 LOG = "log.txt"
@@ -41,23 +40,16 @@ def verilog_for(config: Config) -> Path:
         for source in sorted(root.rglob("*.py")):
             if source.relative_to(root).parts[0] not in _NOT_RTL:
                 digest.update(source.read_bytes())
-    path = cache_folder() / f"verilog-{config.rows}x{config.columns}-{digest.hexdigest()[:24]}.v"
-    try:
-        if not path.exists():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(path.with_suffix(".lock"), timeout=BUILD_SECONDS):
-                if not path.exists():
-                    from systola_hw.export import to_verilog  # A warm run must not pay for Amaranth.
 
-                    _log.info(f"Writing the Verilog for {describe(config)}. This takes some seconds, once.")
-                    partial = path.with_suffix(".partial")
-                    partial.write_text(to_verilog(config))
-                    partial.replace(path)
-    except OSError as error:
-        raise ToolError(
-            f"cannot write Verilog in {path.parent}: {error}; set SYSTOLA_CACHE to a writable folder"
-        ) from None
-    return path
+    def write(path: Path) -> None:
+        from systola_hw.export import to_verilog  # A warm run must not pay for importing Amaranth.
+
+        _log.info(f"Writing the Verilog for {describe(config)}. This takes some seconds, once.")
+        path.write_text(to_verilog(config))
+
+    return cached(
+        cache_folder() / f"verilog-{config.rows}x{config.columns}-{digest.hexdigest()[:24]}.v", write
+    )
 
 
 class Cocotb:
