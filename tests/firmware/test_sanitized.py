@@ -43,13 +43,14 @@ def sanitized_python(gcc, tmp_path_factory):
 
 
 def test_the_library_passes_its_checks(sanitized_python):
-    verilator_bus("tiny")
+    # A build of these would crawl under the sanitizer.
+    for config in ("tiny", "small", "cramped_4x8"):
+        verilator_bus(config)
     # ctypes only warns of an exception in a hook. A sanitizer's report must not be captured.
     options = ["-q", "--capture=sys", "-W", "error::pytest.PytestUnraisableExceptionWarning"]
     checks = sorted(TESTS.glob("firmware/sanitized/check_*.py"))
-    ended = sanitized_python("-m", "pytest", *options, "-p", "no:cacheprovider", "--durations=8", *checks)
+    ended = sanitized_python("-m", "pytest", *options, "-p", "no:cacheprovider", *checks)
     assert ended.returncode == 0, ended.stdout + ended.stderr
-    print(ended.stdout)
 
 
 def test_the_sanitizer_sees_a_read_just_behind_a_blob(sanitized_python):
