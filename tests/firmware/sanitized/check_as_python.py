@@ -13,6 +13,7 @@ from runtime.test_device import (
 )
 from runtime.test_faults import (
     test_a_bus_error_names_the_engine_and_the_address,
+    test_a_job_queued_behind_a_faulty_one_is_exact,
     test_a_slow_host_does_not_trip_the_watchdog,
     test_a_time_out_cancels_the_job_and_stops_the_device,
     test_ctrl_c_at_any_moment_stops_the_device,

@@ -228,6 +228,16 @@ def test_a_time_out_is_in_ticks_which_may_wrap(first_tick, feed):
     assert call("run", loaded.job, 1_000_000, None, None) == Status.OK
 
 
+@both_feeds
+def test_a_reset_of_the_hardware_during_a_run_is_a_time_out(feed):
+    loaded = bound(feed=feed)
+    assert call("start", loaded.job) == Status.OK
+    assert {call("poll", loaded.job) for _ in range(20)} == {Status.RUNNING}
+    loaded.host.bus.reset()
+    assert call("wait", loaded.job, 100) == Status.TIMEOUT
+    assert_runs_exactly(loaded)
+
+
 def test_without_a_clock_a_time_out_counts_polls_between_which_the_cpu_idles():
     idles = itertools.count()
     loaded = bound(idle=lambda: next(idles) and None)
