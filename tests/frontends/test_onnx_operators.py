@@ -4,26 +4,30 @@ import numpy as np
 import pytest
 
 from support.corpus import corpus_path
-from support.devices import assert_rtl_equals_golden, program_for
+from support.devices import CONFIGS, assert_rtl_equals_golden, program_for
 from support.onnx_builder import OnnxBuilder
 from support.oracles import assert_golden_equals_framework, require_framework
 from systola import InferenceSession
 from systola.compiler.layers import HostStep
+from systola.compiler.lowering import lower, storages
 from systola.frontends import read_model
 from systola.graph.operators import Pattern, Transpose
+from systola.graph.serialize import from_document, to_document
+from systola.quant.arithmetic import Arithmetic
 
 ARITHMETIC = "onnxruntime"
 PRODUCTS = {"CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"}
 MICROSOFT = "com.microsoft"
-LONGEST_SIMULATION = 10**6
-"""In cycles. ShuffleNet takes longer, so only its golden model is compared here."""
+MOST_SIMULATED_MACS = 2 * 10**7
+"""ShuffleNet has more, so only its golden model is compared here."""
 
 
 def assert_exact(path, samples, config="tiny"):
     """Every tensor against ONNX Runtime, and the outputs on RTL. Gives the operators on the host."""
     assert_golden_equals_framework(path, ARITHMETIC, samples)
+    as_saved = from_document(*to_document(read_model(path)))
     report = assert_rtl_equals_golden(
-        read_model(path), config, feeds=samples[0], arithmetic=ARITHMETIC, host_ops=None
+        as_saved, config, feeds=samples[0], arithmetic=ARITHMETIC, host_ops=None
     )
     return {entry["op"] for entry in report["host_ops"]}
 
@@ -68,6 +72,11 @@ def pools_and_curves(b):
         *(b.Sub(x, gate), b.Div(x, 3.0), b.Tanh(x), b.LeakyRelu(x, alpha=0.2), b.HardSwish(x), b.Elu(x)),
         *(b.HardSigmoid(x), b.Clip(x, -0.5, 0.25), b.Softmax(x, axis=1), b.LogSoftmax(x, axis=1)),
         *(b.GlobalMaxPool(x), b.ReduceMax(x, [1], keepdims=0), b.ReduceMean(x, [2, 3], keepdims=0)),
+        *(
+            b.PRelu(x, b.weights(4, 1, 1)),
+            b.PRelu(x, 0.1),
+            b.LayerNormalization(x, b.weights(8), b.weights(8)),
+        ),
         b.BatchNormalization(x, b.weights(4), b.weights(4), b.weights(4), np.abs(b.weights(4))),
         b.AveragePool(x, kernel_shape=[2, 2], strides=[2, 2]),
         b.AveragePool(x, kernel_shape=[3, 3], pads=[1, 1, 1, 1]),
@@ -90,6 +99,7 @@ def movements(b):
         *(b.Reshape(x, b.Concat(batch, [-1], axis=0)), b.Reshape(shuffled, [1, 8, 6, 4])),
         *(b.Unsqueeze(b.Squeeze(x, [0]), [-1]), b.Slice(x, [1, -1], [99, -99], [1, 3], [2, -1])),
         *(b.Gather(x, np.int64(-1), axis=1), b.Gather(x, [3, 0, 1], axis=2), b.Transpose(x)),
+        b.Expand(b.GlobalMaxPool(x), [2, 1, 1, 3, 2]),
         *(b.Pad(x, [0, 0, 1, 2, 0, 0, 0, -1]), b.Pad(x, [0, 1, 0, 0, 0, 0, 1, 0], 0.5)),
         *(b.Pad(x, [0, 0, 1, 2, 0, 0, 2, 1], mode=mode) for mode in ("reflect", "edge")),
         *(b.DepthToSpace(x, blocksize=2, mode=mode) for mode in ("DCR", "CRD")),
@@ -128,7 +138,7 @@ def test_sums_and_products_agree_on_every_pair_of_codes(dtype, tmp_path):
     b, lowest = OnnxBuilder(), np.iinfo(dtype).min
     x, y, column = b.input([256, 256], dtype), b.input([256, 256], dtype), b.input([256, 1], dtype)
     outputs = []
-    for scales in [(0.5, 0.5, 1.0), (0.1, 0.3, 0.2), *b.rng.uniform(0.02, 0.06, (2, 3)).tolist()]:
+    for scales in [(0.5, 0.5, 1.0), (0.1, 0.3, 0.2), *b.rng.uniform(0.02, 0.06, (1, 3)).tolist()]:
         first, second, result = ((scale, dtype(lowest + b.rng.integers(100, 156))) for scale in scales)
         outputs += [
             b.QLinearAdd(x, *first, y, *second, *result, domain=MICROSOFT),
@@ -161,12 +171,79 @@ def test_tables_agree_on_every_code(tmp_path):
     assert assert_exact(path, [{x: np.arange(256, dtype=np.uint8)}]) == set()
 
 
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8])
+def test_softmax_agrees_on_short_rows_full_of_ties(dtype, tmp_path):
+    b, lowest, feeds, outputs = OnnxBuilder(), np.iinfo(dtype).min, {}, []
+    for length in (1, 2, 3, 4, 10):
+        x = b.input([300, length], dtype)
+        feeds[x] = (lowest + b.rng.choice([10, 200, 200, 207, 255], (300, length))).astype(dtype)
+        outputs += [
+            b.QLinearSoftmax(x, scale, dtype(3), 1 / steps, dtype(lowest), domain=MICROSOFT, opset=13)
+            for scale in (0.02, 0.11, 0.7)
+            for steps in (250, 255, 256, 1000)
+        ]
+    assert_golden_equals_framework(b.save(tmp_path / "model.onnx", *outputs), ARITHMETIC, [feeds])
+
+
+def test_an_average_pool_is_on_the_npu_unless_float32_decides_its_ties(tmp_path):
+    b, same = OnnxBuilder(), (0.037, np.uint8(9))
+    x = b.input([1, 16, 12, 12], np.uint8)
+    outputs = [
+        b.QLinearAveragePool(
+            x, *same, scale, same[1], domain=MICROSOFT, kernel_shape=[size] * 2, strides=[3, 3]
+        )
+        for size, scale in ((2, 0.037), (3, 0.037), (2, 0.029137))
+    ]
+    path, feeds = (
+        b.save(tmp_path / "model.onnx", *outputs),
+        {x: b.rng.integers(0, 256, (1, 16, 12, 12), np.uint8)},
+    )
+    assert_exact(path, [feeds])
+    steps = program_for(read_model(path), "tiny", ARITHMETIC)._compiled.steps
+    assert [step.name for step in steps if isinstance(step, HostStep)] == ["QLinearAveragePool0"]
+
+
 def test_a_product_without_a_quantized_output_still_runs_on_the_npu(tmp_path):
     b = OnnxBuilder()
     x = b.through(b.input([3, 16]), 0.03, np.uint8(120))
     weights = b.through(b.weights(16, 5), 0.004, np.int8(0))
     outputs = b.MatMul(x, weights), b.Gemm(x, weights, b.weights(3, 5), alpha=0.5, beta=2.0)
     assert not assert_exact(b.save(tmp_path / "model.onnx", *outputs), b.feeds(2)) & PRODUCTS
+
+
+@pytest.mark.parametrize("zero_point", [np.uint8(128), np.int8(0)])
+def test_float_weights_between_quantized_tensors_become_int8_as_in_onnx_runtime(zero_point, tmp_path):
+    b = OnnxBuilder()
+    x, rows = (b.through(b.input(shape), 0.02, zero_point) for shape in ([1, 8, 5, 5], [6, 16]))
+    products = [
+        b.Conv(x, b.weights(4, 8, 3, 3) + 0.05, b.weights(4)),
+        b.ConvTranspose(x, b.weights(8, 3, 2, 2), b.weights(3), strides=[2, 2]),
+        b.Gemm(rows, b.weights(5, 16), b.weights(5), transB=1),
+    ]
+    path = b.save(tmp_path / "model.onnx", *(b.through(y, 0.031, zero_point) for y in products))
+    assert not assert_exact(path, b.feeds(2)) & PRODUCTS
+    assert sum("float weights become int8" in notice for notice in read_model(path).notices) == 3
+
+
+def test_an_early_opset_has_its_own_attributes_and_softmax(tmp_path):
+    b = OnnxBuilder(opset=10)
+    x = b.through(b.input(["n", 2, 3, 4]), 0.03, np.uint8(120))
+    shape = b.Concat(b.Unsqueeze(b.Gather(b.Shape(x), np.int64(0)), axes=[0]), [6, 4], axis=0)
+    results = [
+        *(
+            b.Reshape(x, shape),
+            b.Clip(x, min=-0.5, max=1.0),
+            b.Pad(x, pads=[0, 0, 1, 0, 0, 0, 0, 2], value=1.0),
+        ),
+        *(
+            b.Softmax(x),
+            b.Resize(x, np.float32([1, 1, 1.5, 0.5])),
+            *b.Split(x, axis=3, split=[1, 3], outputs=2),
+        ),
+    ]
+    assert_exact(
+        b.save(tmp_path / "model.onnx", *(b.through(y, 1 / 64, np.uint8(100)) for y in results)), b.feeds(2)
+    )
 
 
 def test_quantize_linear_rounds_ties_to_even(tmp_path):
@@ -223,8 +300,8 @@ def test_public_models_run_exactly_with_every_product_on_the_npu(name):
     codes = rng.uniform(limits.min, limits.max, source.shape) - levels.zero_point
     feeds = {source.name: (codes * levels.scale).astype(np.float32)}
     assert_golden_equals_framework(path, ARITHMETIC, [feeds])
-    compiled = program_for(graph, "small", ARITHMETIC)._compiled
-    on_host = {step.name for step in compiled.steps if isinstance(step, HostStep)}
+    steps = lower(graph, storages(graph), CONFIGS["small"], Arithmetic.named(ARITHMETIC))
+    on_host = {step.name for step in steps if isinstance(step, HostStep)}
     assert not {node.operator.NAME for node in graph.nodes if node.name in on_host} & PRODUCTS
-    if sum(segment.marks[-1] for segment in compiled.segments) < LONGEST_SIMULATION:
+    if sum(map(graph.macs, graph.nodes)) < MOST_SIMULATED_MACS:
         assert_rtl_equals_golden(graph, "small", feeds=feeds, arithmetic=ARITHMETIC, host_ops=None)

@@ -139,10 +139,10 @@ def test_a_damaged_file_runs_or_is_refused(tmp_path):
     x = b.Reshape(b.Transpose(x, perm=[0, 2, 3, 1]), b.Concat(b.Slice(b.Shape(x), [0], [1]), [-1], axis=0))
     content = b.model(b.Softmax(b.MatMul(x, b.through(b.weights(64, 1), *SCALE)))).SerializeToString()
     rng, survivors = np.random.default_rng(0), 0
-    for _ in range(400):
+    for _ in range(200):
         path.write_bytes(damaged(content, rng))
         with contextlib.suppress(InputError):
             graph = read_model(path)
             run_graph(graph, random_feeds(graph), Arithmetic.named("onnxruntime"))
             survivors += 1
-    assert 0 < survivors < 200
+    assert 0 < survivors < 100

@@ -140,6 +140,10 @@ def test_activations_equal_the_engines_on_every_code(scale):
             ),
             *(kind(2 * scale, 31)(x) for kind in (layers.Hardswish, layers.LeakyReLU, layers.ELU)),
             *(functional.hardtanh(x), functional.gelu(x), layers.ReLU6()(x), x.clamp(-1, 2)),
+            *(
+                f(x.clone(), inplace=True)
+                for f in (functional.hardsigmoid, functional.leaky_relu, functional.relu6)
+            ),
             *(operators.add_scalar(x, 1.5), operators.mul(x, 0.5), functional.relu(x.clone(), inplace=True)),
             torch.quantize_per_tensor(x.dequantize(), 2 * scale, 7, torch.quint8),
         ]

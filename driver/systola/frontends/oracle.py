@@ -107,8 +107,8 @@ def _run(
         from systola.frontends.onnx import exact, file
 
         shown = [origin.name for origin in imported.origins.values()]
-        model = exact.prepared(file.load(path, read_content(path)), shown)
-        return _exchange(imported, model, samples, timeout, str(path))
+        model, settings = exact.prepared(file.load(path, read_content(path)), shown)
+        return _exchange(imported, model, samples, timeout, str(path), settings=settings)
     indices = tensor_indices(path)
     inner = [tensor.name for tensor in graph.tensors.values() if tensor.data is None and not tensor.internal]
     origins = {
@@ -116,7 +116,7 @@ def _run(
         for name in (graph.outputs if by_default else inner)
     }
     imported = Imported(graph, arithmetic, origins)
-    return _exchange(imported, read_content(path), samples, timeout, str(path), by_default)
+    return _exchange(imported, read_content(path), samples, timeout, str(path), by_default=by_default)
 
 
 def can_run(arithmetic: str, default_arithmetic: str) -> bool:
@@ -130,7 +130,7 @@ def _exchange(
     samples: Sequence[Feeds],
     timeout: float | None,
     label: str,
-    by_default: bool = False,
+    **options: object,
 ) -> FrameworkResult:
     """Asks the child for the origins of the graph's tensors, and gives them in the graph's layout."""
     graph, framework = imported.graph, FRAMEWORKS[imported.arithmetic]
@@ -144,7 +144,7 @@ def _exchange(
         request = {
             "framework": imported.arithmetic,
             "model": str(folder / "model"),
-            "by_default": by_default,
+            **options,
             "samples": len(samples),
             "inputs": graph.inputs,
             "tensors": [origin.name for origin in imported.origins.values()],

@@ -51,8 +51,8 @@ def _onnxruntime(module: Any, request: dict[str, Any]) -> Run:
     options.graph_optimization_level = module.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
     options.intra_op_num_threads = 1
     options.log_severity_level = 3
-    options.add_session_config_entry("session.qdqisint8allowed", "1")
-    options.add_session_config_entry("session.disable_double_qdq_remover", "1")
+    for name, value in request["settings"].items():
+        options.add_session_config_entry(name, value)
     session = module.InferenceSession(request["model"], options, providers=["CPUExecutionProvider"])
     return lambda inputs: session.run(request["tensors"], dict(zip(request["inputs"], inputs, strict=True)))
 

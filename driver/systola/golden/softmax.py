@@ -97,10 +97,10 @@ def _softmax(operator: Softmax, call: Call) -> list[np.ndarray]:
 
 @kernel.register
 def _scaled_softmax(operator: ScaledSoftmax, call: Call) -> list[np.ndarray]:
-    """Exponentials near the top of float32's range, summed from first to last, and a whole output scale."""
+    """Exponentials near the top of float32's range, summed in order, and then scaled in float64."""
     codes, scale = call.values[0].astype(np.int64), call.input.scale
     headroom = float(np.float32(np.log(float(np.finfo(np.float32).max / np.float32(codes.shape[-1])))))
     table = np.exp(((headroom - 5) / scale - _DISTANCES) * scale).astype(np.float32)
     terms = table[codes.max(-1, keepdims=True) - codes]
-    steps = np.floor(1 / np.float32(call.output.scale))
+    steps = np.floor(1 / np.float32(call.output.scale)).astype(np.float64)
     return [call.encode(np.rint(np.nan_to_num(terms * steps / np.cumsum(terms, -1)[..., -1:])))]

@@ -1,7 +1,7 @@
 """Layers that move elements. Each works in the layout that it finds, on codes where it finds codes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -145,7 +145,7 @@ def gather(builder: Builder, value: Value, indices: Value, axis: int) -> Value:
     return Value.of(builder.add(ops.Gather(axis), operands), value.real)
 
 
-def resampled(builder: Builder, value: Value, picks: dict[int, Sequence[int]]) -> Value:
+def resampled(builder: Builder, value: Value, picks: Mapping[int, Sequence[int]]) -> Value:
     """`picks` has the input's index for each output, along the axes that change."""
     picks = {axis: own for axis, own in picks.items() if list(own) != list(range(value.shape[axis]))}
     if not picks:

@@ -7,8 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from systola.frontends.assembly import elementwise, products
-from systola.frontends.assembly.movement import reshape
-from systola.frontends.assembly.values import FLOAT, Value, along, constant
+from systola.frontends.assembly.movement import axis_of, reshape
+from systola.frontends.assembly.values import FLOAT, Format, Value, along, constant
 from systola.frontends.onnx import file, windows
 from systola.frontends.onnx.movement import as_matrix
 from systola.frontends.onnx.site import Site, converts
@@ -24,8 +24,24 @@ def _note_floats(site: Site, only_codes_out: bool = False) -> None:
         site.builder.inexact.append(site.builder.layer)
 
 
+def _quantize_weights(site: Site) -> None:
+    """Where only its weights are floats, ONNX Runtime quantizes them as it loads the model."""
+    weights = site[1]
+    if not (
+        site[0].byte_format and site.fused_format and weights.is_constant and weights.tensor.dtype == FLOAT
+    ):
+        return
+    low, high = weights.array.min(initial=0), weights.array.max(initial=0)
+    require(float(high) - float(low) < np.finfo(FLOAT).max, "its weights are not finite")
+    scale = (high - low) / np.float32(255) or np.float32(1)
+    own = Format(np.dtype(np.int8), float(scale), int(np.rint(np.clip(-128 - low / scale, -128, 127))))
+    site.inputs = [site[0], site.builder.quantized(weights, own), site.optional(2)]
+    site.builder.notices.append(f"{site.builder.layer}: its float weights become int8, as in ONNX Runtime")
+
+
 @converts("Conv")
 def _conv(site: Site) -> Value:
+    _quantize_weights(site)
     _note_floats(site, only_codes_out=True)
     (sliding, _), groups = windows.forward(site, site[1].shape), site.attribute("group", 1)
     return products.convolution(
@@ -35,6 +51,7 @@ def _conv(site: Site) -> Value:
 
 @converts("ConvTranspose")
 def _conv_transpose(site: Site) -> Value:
+    _quantize_weights(site)
     site.builder.inexact.append(site.builder.layer)
     sliding, groups = windows.backward(site, site[1].shape), site.attribute("group", 1)
     return products.transposed_convolution(
@@ -55,6 +72,7 @@ def _in_floats(site: Site, operator: elementwise.Binary, a: Value, b: Value | np
 
 @converts("Gemm")
 def _gemm(site: Site) -> Value:
+    _quantize_weights(site)
     _note_floats(site)
     require(site[0].rank == site[1].rank == 2, f"shapes {site[0].shape} and {site[1].shape} are not matrices")
     a, b = (
@@ -119,6 +137,30 @@ def _normalization(site: Site) -> Value:
     with np.errstate(all="ignore"):
         factor = 1 / np.sqrt(variance + np.float32(site.attribute("epsilon", 1e-5))) * gain
         return _in_floats(site, ops.Add(), _in_floats(site, ops.Mul(), site[0], factor), bias - mean * factor)
+
+
+@converts("LayerNormalization")
+def _layer_normalization(site: Site) -> Value:
+    site.choice("stash_type", 1)
+    builder, x = site.builder, site.builder.dequantized(site[0])
+    builder.inexact.append(builder.layer)
+    axes = range(axis_of(site.attribute("axis", -1), x.rank), x.rank)
+    centred = _in_floats(site, ops.Sub(), x, elementwise.mean(builder, x, axes, True, None))
+    variance = elementwise.mean(builder, _in_floats(site, ops.Mul(), centred, centred), axes, True, None)
+    padded = _in_floats(site, ops.Add(), variance, site.attribute("epsilon", 1e-5))
+    normal = _in_floats(site, ops.Div(), centred, elementwise.curve(builder, padded, None, "sqrt"))
+    scaled = _in_floats(site, ops.Mul(), normal, site[1])
+    return _in_floats(site, ops.Add(), scaled, site[2]) if site.optional(2) else scaled
+
+
+@converts("PRelu")
+def _parametric_relu(site: Site) -> Value:
+    builder, x, slopes = site.builder, site[0], site[1]
+    if slopes.is_constant and slopes.tensor.size == 1:
+        return elementwise.curve(builder, x, site.format, "leaky_relu", slopes.array.item())
+    x = builder.dequantized(x)
+    below = _in_floats(site, ops.Mul(), elementwise.clip(builder, x, -math.inf, 0.0, None), slopes)
+    return _in_floats(site, ops.Add(), elementwise.clip(builder, x, 0.0, math.inf, None), below)
 
 
 _CURVES: dict[str, Callable[[Site], tuple[str] | tuple[str, float] | tuple[str, float, float]]] = {

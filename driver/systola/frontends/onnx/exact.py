@@ -26,6 +26,8 @@ class _Unsigner:
         self.types = {entry.name: entry.type.tensor_type.elem_type for entry in graph.input}
         self.types |= {name: tensor.data_type for name, tensor in self.constants.items()}
         self.added: list[onnx.NodeProto] = []
+        self.leaves_floats = False
+        """Whether uint8 inputs meet float weights, which ONNX Runtime may itself make int8."""
 
     def _type(self, name: str) -> int:
         """Of codes, or of the codes that floats were made from."""
@@ -69,6 +71,8 @@ class _Unsigner:
             node.input[position] = self._shifted(node.input[position])
 
     def take(self, node: onnx.NodeProto) -> None:
+        if node.op_type in ("Conv", "Gemm"):
+            self.leaves_floats |= [*map(self._type, node.input[:2])] == [_UINT8, onnx.TensorProto.FLOAT]
         if node.op_type in _WEIGHTS:
             if (self._type(node.input[2]), self._type(node.input[5])) == (_UINT8, _INT8):
                 self._unsign(node, _WEIGHTS[node.op_type])
@@ -80,8 +84,8 @@ class _Unsigner:
                 self._unsign(source, 0)
 
 
-def prepared(model: onnx.ModelProto, shown: Collection[str]) -> bytes:
-    """Changes `model`, whose outputs then include the tensors `shown`."""
+def prepared(model: onnx.ModelProto, shown: Collection[str]) -> tuple[bytes, dict[str, str]]:
+    """Changes `model`, whose outputs then include the tensors `shown`. Gives it with a session's settings."""
     graph = model.graph
     unsigner = _Unsigner(graph)
     for node in graph.node:
@@ -91,4 +95,9 @@ def prepared(model: onnx.ModelProto, shown: Collection[str]) -> bytes:
     graph.output.extend(
         onnx.ValueInfoProto(name=name) for name in dict.fromkeys(shown) if name not in present
     )
-    return model.SerializeToString()
+    settings = [
+        "qdqisint8allowed",
+        "disable_double_qdq_remover",
+        *["x64quantprecision"] * unsigner.leaves_floats,
+    ]
+    return model.SerializeToString(), {f"session.{name}": "1" for name in settings}

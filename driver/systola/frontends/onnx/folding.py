@@ -49,10 +49,12 @@ def fold(site: Site) -> list[Value]:
     feeds = {name: value.array for name, value in zip(node.input, site.inputs, strict=True) if value}
     require("sparse_value" not in site.unread, "sparse constants are not supported; export them dense")
     site.unread.clear()
+    # Given a bare node, the evaluator would take the newest opset.
+    graph = onnx.GraphProto(node=[node], output=[onnx.ValueInfoProto(name=name) for name in node.output])
     try:
         _check_sizes(site, feeds)
         with np.errstate(all="ignore"):
-            results = ReferenceEvaluator(node, opsets={"": site.opset}).run(None, feeds)
+            results = ReferenceEvaluator(graph, opsets={"": site.opset}).run(None, feeds)
     except InputError:
         raise
     except Exception as error:  # The reference kernels let through whatever numpy raises.

@@ -109,6 +109,15 @@ def _slice(site: Site) -> Value:
     return movement.sliced(site.builder, site[0], ranges)
 
 
+@converts("Expand")
+def _expand(site: Site) -> Value:
+    shape = np.broadcast_shapes(site[0].shape, tuple(site.integers("shape", 1)))
+    check_shape(shape)
+    value = reshape(site.builder, site[0], (1,) * (len(shape) - site[0].rank) + site[0].shape)
+    repeats = {axis: [0] * length for axis, length in enumerate(shape) if length > value.shape[axis]}
+    return movement.resampled(site.builder, value, repeats)
+
+
 @converts("Gather")
 def _gather(site: Site) -> Value:
     return movement.gather(site.builder, site[0], site[1], site.attribute("axis", 0))

@@ -56,12 +56,19 @@ class _Tracer(TorchDispatchMode):
         self.unsupported: dict[str, list[str]] = {}
         self.quantizes = False
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Guarding against torch.compile would import it, which takes seconds."""
+        return False
+
     def __torch_dispatch__(self, operator: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, traced = kwargs or {}, self.arguments.traced
         sources = [traced[id(tensor)] for tensor in _tensors((args, kwargs)) if id(tensor) in traced]
-        results = operator(*args, **kwargs)
         if not sources:
-            return results
+            return operator(*args, **kwargs)
+        # A call that works in place can change its input's scale too.
+        before = args[0].clone() if isinstance(args[0], torch.Tensor) and args[0].is_quantized else args[0]
+        results = operator(*args, **kwargs)
         name = str(operator).rsplit(".", 1)[0].removesuffix("_")
         path, is_leaf = self.modules[-1]
         self.builder.layer = path if is_leaf else f"{path}.{name.split('.')[1].lstrip('_')}".lstrip(".")
@@ -73,7 +80,7 @@ class _Tracer(TorchDispatchMode):
         elif not any(source.spoiled for source in sources):
             try:
                 with place(self.builder.layer):
-                    values = self._convert(name, operator, args, kwargs, tensors)
+                    values = self._convert(name, operator, args, kwargs, tensors, before)
             except InputError as error:
                 self.problems.append(str(error))
         if tensors and tensors[0] is args[0]:
@@ -88,16 +95,20 @@ class _Tracer(TorchDispatchMode):
         return results
 
     def _convert(
-        self, name: str, operator: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor]
+        self, name: str, operator: Any, args: Any, kwargs: Any, tensors: list[torch.Tensor], before: Any
     ) -> list[Value]:
         require(
             tensors[0] is not args[0] or id(args[0]) in self.arguments.traced,
             "writes into a tensor that does not come from the inputs; make the module stateless",
         )
 
+        originals = (before, *args[1:]) if tensors[0] is args[0] else args
+
         def rerun(arrays: Sequence[np.ndarray]) -> np.ndarray:
             remaining = iter(arrays)
-            others = tree_map_only(torch.Tensor, lambda tensor: with_elements(tensor, next(remaining)), args)
+            others = tree_map_only(
+                torch.Tensor, lambda tensor: with_elements(tensor, next(remaining)), originals
+            )
             return elements(operator(*others, **kwargs))
 
         first, shapes = _tensors(args)[0], [tuple(tensor.shape) for tensor in tensors]
@@ -149,7 +160,7 @@ class _Tracer(TorchDispatchMode):
 
     def check(self) -> None:
         lines = [
-            f"unsupported operator {name} ({listed(layers)}); {_REMEDIES.get(name, 'cut the model before it')}"
+            f"unsupported operator {name} ({listed(layers)}); {_REMEDIES.get(name, 'cut it off')}"
             for name, layers in self.unsupported.items()
         ]
         if not self.quantizes:
