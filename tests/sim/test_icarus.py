@@ -48,6 +48,14 @@ def test_a_network_is_exact_under_random_back_pressure_from_power_up(bus, feed):
     assert (bus.master_requests() > 0, bus.memory_errors()) == (feed == "dma", 0)
 
 
+@pytest.mark.parametrize("layer", ["softmax", "depthwise"])
+def test_reading_on_into_unwritten_ram_gives_no_x(bus, layer):
+    """As a model's first layer, which has only X around its input."""
+    graph = getattr(GraphBuilder().input((1, 1, 2, 1)), layer)().build()
+    bus.set_memory(1, 0, 0)
+    assert assert_runs_exactly(Device(bus).load(program_for(graph, "tiny")), graph)["host_ops"] == []
+
+
 def test_a_steady_memory_gives_verilators_cycles_and_activity_and_stalls_cost_more(bus):
     def run(simulator, stall):
         simulator.set_memory(32, stall, 0)
