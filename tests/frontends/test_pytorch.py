@@ -219,6 +219,18 @@ def test_a_session_takes_a_module_and_names_its_layers():
     assert {"stem.0", "branch.2", "head"} <= {layer["name"] for layer in report["layers"]}
 
 
+@pytest.mark.parametrize("shape", [(1, 4, 3, 3), (1, 4, 20, 20)])
+@pytest.mark.parametrize("clamp", [nn.ReLU6(), nn.ReLU6(inplace=True), layers.ReLU6(inplace=True)])
+def test_a_clamp_that_the_engine_scrambles_is_refused_and_its_remedy_works(clamp, shape):
+    convolution, x = on_ties(layers.Conv2d(4, 4, 1), shape, False, 0)
+    scrambling = nn.Sequential(convolution, clamp)
+    mended = nn.Sequential(convolution, Forward(torch.Tensor.contiguous), clamp)
+    assert not np.array_equal(array_of(scrambling(x)), array_of(mended(x)))
+    with pytest.raises(InputError, match=r"1: .* wrong places .* call contiguous\(\) before it"):
+        import_module(scrambling, x)
+    assert_equals_engine(mended, x)
+
+
 def changes_a_view(x):
     view = x.flatten()
     x.relu_()

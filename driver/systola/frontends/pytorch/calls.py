@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -22,6 +22,14 @@ class Packed:
     settings: dict[str, Any] = field(default_factory=dict)
 
 
+class Rerun(Protocol):
+    def __call__(self, arrays: Sequence[np.ndarray], contiguous: bool = False) -> np.ndarray:
+        """The first result's elements for other elements of the leading inputs, by PyTorch itself.
+
+        The inputs keep their layout in memory, unless `contiguous`.
+        """
+
+
 @dataclass(frozen=True)
 class Call:
     name: str
@@ -33,8 +41,7 @@ class Call:
     """Of the first result, if that is quantized."""
     input_scale: float | None
     """Of the first argument, in float64."""
-    rerun: Callable[[Sequence[np.ndarray]], np.ndarray]
-    """The first result's elements for other elements of the leading inputs, by PyTorch itself."""
+    rerun: Rerun
 
     @property
     def shape(self) -> Shape:

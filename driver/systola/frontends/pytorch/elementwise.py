@@ -17,6 +17,10 @@ from systola.graph.signatures import require
 from systola.quant.rounding import multiply_add
 
 _PROBABILITIES = Format(np.dtype(np.uint8), 1 / 256)
+_SCRAMBLED = (
+    "PyTorch's QNNPACK engine puts this operator's results in the wrong places when its input is "
+    "channels-last, as after a convolution; call contiguous() before it, which costs the NPU nothing"
+)
 
 
 @converts("quantize_per_tensor")
@@ -36,7 +40,9 @@ def _by_tables(call: Call, inputs: Sequence[Value], axis: int = 0) -> list[Value
     tables, ends = np.full((len(inputs), 256), -1), np.cumsum([x.shape[axis] for x in inputs[:-1]], dtype=int)
     for start in range(0, 256, min(x.tensor.size for x in inputs)):
         codes = [(start + np.arange(x.tensor.size).reshape(x.shape)) % 256 for x in inputs]
-        results = np.split(np.atleast_1d(call.rerun(codes)), ends, axis)
+        joined = call.rerun(codes)
+        require(np.abs(joined.astype(int) - call.rerun(codes, contiguous=True)).max() <= 1, _SCRAMBLED)
+        results = np.split(np.atleast_1d(joined), ends, axis)
         for table, own, result in zip(tables, codes, results, strict=True):
             table[own] = np.where(table[own] < 0, result.reshape(own.shape), table[own])
             if np.any(table[own] != result):

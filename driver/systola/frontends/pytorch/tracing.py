@@ -21,6 +21,7 @@ from systola.frontends.pytorch.calls import Call
 from systola.graph.signatures import require
 from systola.graph.validate import place
 
+_CUT = "end the module before it"
 _REMEDIES = {
     "aten._local_scalar_dense": "forward may not depend on a tensor's values",
     "aten.native_batch_norm": "fuse it into its convolution",
@@ -67,7 +68,13 @@ class _Tracer(TorchDispatchMode):
         if not sources:
             return operator(*args, **kwargs)
         # A call that works in place can change its input's scale too.
-        before = args[0].clone() if isinstance(args[0], torch.Tensor) and args[0].is_quantized else args[0]
+        before = args[0]
+        if (
+            isinstance(before, torch.Tensor)
+            and before.is_quantized
+            and before.qscheme() == torch.per_tensor_affine
+        ):
+            before = with_elements(before, elements(before))
         results = operator(*args, **kwargs)
         name = str(operator).rsplit(".", 1)[0].removesuffix("_")
         path, is_leaf = self.modules[-1]
@@ -104,11 +111,12 @@ class _Tracer(TorchDispatchMode):
 
         originals = (before, *args[1:]) if tensors[0] is args[0] else args
 
-        def rerun(arrays: Sequence[np.ndarray]) -> np.ndarray:
+        def rerun(arrays: Sequence[np.ndarray], contiguous: bool = False) -> np.ndarray:
             remaining = iter(arrays)
             others = tree_map_only(
                 torch.Tensor, lambda tensor: with_elements(tensor, next(remaining)), originals
             )
+            others = tree_map_only(torch.Tensor, torch.Tensor.contiguous, others) if contiguous else others
             return elements(operator(*others, **kwargs))
 
         first, shapes = _tensors(args)[0], [tuple(tensor.shape) for tensor in tensors]
@@ -160,7 +168,7 @@ class _Tracer(TorchDispatchMode):
 
     def check(self) -> None:
         lines = [
-            f"unsupported operator {name} ({listed(layers)}); {_REMEDIES.get(name, 'cut it off')}"
+            f"unsupported operator {name} ({listed(layers)}); {_REMEDIES.get(name, _CUT)}"
             for name, layers in self.unsupported.items()
         ]
         if not self.quantizes:
