@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux
+from amaranth import Cat, Module, Mux, ResetInserter
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -12,7 +12,7 @@ from systola.spec.registers import Fault
 from systola_hw.control.controller import CORE_PORT
 from systola_hw.control.dispatch import Dispatcher
 from systola_hw.matrix.engine import MatrixEngine
-from systola_hw.parts import moves
+from systola_hw.parts import delayed, moves
 from systola_hw.rams import ActivationRam
 from systola_hw.transfer.load import LoadEngine
 from systola_hw.transfer.ports import memory_port
@@ -75,8 +75,10 @@ class Core(wiring.Component):
         config, control, beat_bytes = self._config, self.control, self._config.bus_bits // 8
         m.submodules.dispatcher = dispatcher = Dispatcher(beat_bytes)
         m.submodules.load = load = LoadEngine(beat_bytes)
-        m.submodules.matrix = matrix = MatrixEngine(config)
-        m.submodules.vector = vector = VectorEngine(config)
+        # Left running after a fault, these two could keep a bank from a store whose burst is already open.
+        stopped = ResetInserter(delayed(m, control.halt, name="halted"))
+        m.submodules.matrix = matrix = stopped(MatrixEngine(config))
+        m.submodules.vector = vector = stopped(VectorEngine(config))
         m.submodules.store = store = StoreEngine(beat_bytes)
         readers, writers = [matrix.read, vector.read, store.read], [vector.write, load.activations]
         m.submodules.activations = activations = ActivationRam(
@@ -111,11 +113,10 @@ class Core(wiring.Component):
                 matrix.working | vector.working | control.events.beats_read | control.events.beats_written
             ),
         ]
+        unfetched, illegal = (delayed(m, fault, reset=True) for fault in (load.fetch_fault, dispatcher.fault))
+        m.d.comb += control.fetch_fault.eq(Mux(unfetched.code == Fault.NONE, illegal, unfetched))
         m.d.sync += [
             control.ended.eq(dispatcher.ended),
-            control.fetch_fault.eq(
-                Mux(load.fetch_fault.code == Fault.NONE, dispatcher.fault, load.fetch_fault)
-            ),
             control.load_fault.eq(load.fault),
             control.store_fault.eq(store.fault),
         ]

@@ -68,24 +68,22 @@ def centred(byte: Value, codes: data.View) -> Value:
 
 
 class Loop:
-    """One level of a loop nest. It advances on `step`, and `done` steps the level outside it.
+    """One level of a loop nest, which covers `count` items, `stride` at a time.
 
-    A nest that has run out is back at its start, so the next command needs no set-up.
+    It advances on `step`, and `done` steps the level outside it. A nest that has run out is back at its
+    start. `last` is a register, so `count` must be there a cycle before the first step.
     """
 
-    def __init__(self, m: Module, name: str, last: Value, step: Value) -> None:
+    def __init__(self, m: Module, name: str, count: Value, step: Value, stride: int = 1) -> None:
         self._m, self._name, self._step = m, name, step
-        self.last = named(m, f"{name}_last", last)
+        self.last = Signal(name=f"{name}_last", reset_less=True)
         self.done = named(m, f"{name}_done", step & self.last)
-
-    @classmethod
-    def counting(cls, m: Module, name: str, count: Value, step: Value, stride: int = 1) -> "Loop":
-        """Covers `count` items, `stride` at a time."""
-        reached = Signal(len(count) + 1, init=stride, name=f"{name}_reached")
-        loop = cls(m, name, reached >= count, step)
-        with m.If(step):
-            m.d.sync += reached.eq(Mux(loop.last, stride, reached + stride))
-        return loop
+        started = Signal(name=f"{name}_started")
+        ahead = Signal(range((1 << len(count)) + 2 * stride), init=2 * stride, name=f"{name}_ahead")
+        with m.If(step & ~self.last):
+            m.d.sync += [started.eq(1), ahead.eq(ahead + stride), self.last.eq(ahead >= count)]
+        with m.Elif(step | ~started):
+            m.d.sync += [started.eq(0), ahead.eq(ahead.init), self.last.eq(count <= stride)]
 
     def offset(self, stride: Value | int, width: int) -> Signal:
         """The loop's index times `stride`, by addition alone."""

@@ -9,7 +9,7 @@ from amaranth.lib.wiring import In, Out, connect, flipped
 from systola.spec.commands import BODIES, END, TICKET_BITS, WORD_BITS, WORDS, Engine, Header, opcode
 from systola.spec.config import ENGINE_QUEUE_WORDS
 from systola.spec.registers import Fault
-from systola_hw.parts import Queue, delayed, layout, moves, named
+from systola_hw.parts import Buffer, Queue, delayed, layout, moves, named
 from systola_hw.transfer.ports import FAULT
 
 TICKETS = data.ArrayLayout(TICKET_BITS, len(Engine))
@@ -70,16 +70,16 @@ class Dispatcher(wiring.Component):
         )
 
     def _words(self, m: Module) -> stream.Interface:
-        words = stream.Signature(WORD_BITS).create()
+        m.submodules.words = words = Buffer(WORD_BITS)
         place = Signal(range(len(self.fetched.payload) // WORD_BITS))
-        with m.If(words.ready | ~words.valid):
-            m.d.comb += self.fetched.ready.eq(place.all())
-            m.d.sync += [
-                words.valid.eq(self.fetched.valid),
-                words.payload.eq(self.fetched.payload.word_select(place, WORD_BITS)),
-                place.eq(place + self.fetched.valid),
-            ]
-        return words
+        m.d.comb += [
+            words.i.valid.eq(self.fetched.valid),
+            words.i.payload.eq(self.fetched.payload.word_select(place, WORD_BITS)),
+            self.fetched.ready.eq(words.i.ready & place.all()),
+        ]
+        with m.If(moves(words.i)):
+            m.d.sync += place.eq(place + 1)
+        return words.o
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -89,8 +89,9 @@ class Dispatcher(wiring.Component):
         remaining = Signal(range(max(WORDS.values())))
         opcode_field = layout(Header)["opcode"]
         held_opcode = Signal(opcode_field.shape)
-        current = named(m, "opcode", Mux(remaining == 0, words.payload[: opcode_field.width], held_opcode))
-        opens = named(m, "opens", moves(words) & (remaining == 0))
+        between = Signal(init=1)
+        current = named(m, "opcode", Mux(between, words.payload[: opcode_field.width], held_opcode))
+        opened = delayed(m, moves(words) & between, name="opened", reset=True)
 
         issuers = {engine: Issuer(engine) for engine in Engine}
         for engine, issuer in issuers.items():
@@ -108,15 +109,18 @@ class Dispatcher(wiring.Component):
                 with m.Case(opcode(engine)):
                     m.d.comb += [issuer.words.valid.eq(words.valid), words.ready.eq(issuer.words.ready)]
                     with m.If(moves(words)):
-                        m.d.sync += remaining.eq(Mux(opens, WORDS[engine], remaining) - 1)
+                        m.d.sync += [
+                            remaining.eq(Mux(between, WORDS[engine] - 1, remaining - 1)),
+                            between.eq(remaining == 1),
+                        ]
             with m.Case(END):
                 m.d.comb += self.ended.eq(words.valid & (unfinished == 0))
             with m.Default():
                 m.d.comb += self.fault.code.eq(Mux(words.valid, Fault.ILLEGAL_COMMAND, Fault.NONE))
         m.d.sync += [
             held_opcode.eq(current),
-            unfinished.eq(unfinished + delayed(m, opens, name="opened", reset=True) - sum(self.done)),
+            unfinished.eq(unfinished + opened - sum(self.done)),
+            self.fault.command.eq(self.fault.command + opened),
         ]
-        with m.If(opens):
-            m.d.sync += self.fault.command.eq(self.fault.command + 1)
+
         return m

@@ -1,9 +1,11 @@
 """The register map behind an AXI4-Lite port."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import reduce
+from operator import or_
 from typing import Any
 
-from amaranth import Cat, Module, Signal
+from amaranth import Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In
 
@@ -27,6 +29,10 @@ class RegisterPort:
         self.write = Signal(name=f"{name}_write")
 
 
+def _response(chosen: Mapping[Register, Signal]) -> Value:
+    return Mux(Cat(chosen.values()).any(), axi.OKAY, axi.SLAVE_ERROR)
+
+
 class RegisterFile(wiring.Component):
     """Answers every access within a few cycles, whatever the engines do.
 
@@ -41,57 +47,52 @@ class RegisterFile(wiring.Component):
     def __getitem__(self, register: Register) -> RegisterPort:
         return self._ports[register]
 
+    def _take(self, m: Module, channel: str) -> tuple[Signal, dict[Register, Signal]]:
+        """Takes an address and decodes it. Returns whether one is held, and a flag for each register."""
+        valid, ready, address = (getattr(self.axi, channel + name) for name in ("valid", "ready", "addr"))
+        held = Signal(name=f"{channel}_held")
+        chosen = {register: Signal(name=f"{register.name.lower()}_chosen") for register in self._ports}
+        m.d.comb += ready.eq(~held)
+        with m.If(valid & ready):
+            m.d.sync += held.eq(1)
+            m.d.sync += [flag.eq(address[2:] == register.offset >> 2) for register, flag in chosen.items()]
+        return held, chosen
+
     def _writes(self, m: Module) -> None:
         bus = self.axi
-        address = Signal.like(bus.awaddr)
+        has_address, chosen = self._take(m, "aw")
         word = Signal.like(bus.wdata)
         strobes = Signal.like(bus.wstrb)
-        has_address = Signal()
         has_word = Signal()
-        m.d.comb += [bus.awready.eq(~has_address), bus.wready.eq(~has_word)]
-        with m.If(bus.awvalid & bus.awready):
-            m.d.sync += [address.eq(bus.awaddr), has_address.eq(1)]
+        m.d.comb += bus.wready.eq(~has_word)
         with m.If(bus.wvalid & bus.wready):
-            m.d.sync += [word.eq(bus.wdata), strobes.eq(bus.wstrb), has_word.eq(1)]
+            selected = Cat(strobe.replicate(8) for strobe in bus.wstrb)
+            m.d.sync += [word.eq(bus.wdata & selected), strobes.eq(bus.wstrb), has_word.eq(1)]
         with m.If(bus.bready):
             m.d.sync += bus.bvalid.eq(0)
 
-        masked = Signal.like(word)
-        m.d.comb += masked.eq(word & Cat(strobe.replicate(8) for strobe in strobes))
-        m.d.comb += [port.written.eq(masked) for port in self._ports.values()]
+        m.d.comb += [port.written.eq(word) for port in self._ports.values()]
         with m.If(has_address & has_word & ~bus.bvalid):
-            m.d.sync += [has_address.eq(0), has_word.eq(0), bus.bvalid.eq(1), bus.bresp.eq(axi.OKAY)]
-            with m.Switch(address[2:]):
-                for register, port in self._ports.items():
-                    with m.Case(register.offset >> 2):
-                        if register.access is Access.READ_WRITE:
-                            for byte, strobe in enumerate(strobes):
-                                with m.If(strobe):
-                                    bits = slice(8 * byte, 8 * byte + 8)
-                                    m.d.sync += port.value.as_value()[bits].eq(word[bits])
-                        elif register.access is not Access.READ:
-                            m.d.comb += port.write.eq(1)
-                with m.Default():
-                    m.d.sync += bus.bresp.eq(axi.SLAVE_ERROR)
+            m.d.sync += [has_address.eq(0), has_word.eq(0), bus.bvalid.eq(1), bus.bresp.eq(_response(chosen))]
+            for register, port in self._ports.items():
+                if register.access is Access.READ_WRITE:
+                    for byte, strobe in enumerate(strobes):
+                        bits = slice(8 * byte, 8 * byte + 8)
+                        with m.If(chosen[register] & strobe):
+                            m.d.sync += port.value.as_value()[bits].eq(word[bits])
+                elif register.access is not Access.READ:
+                    m.d.comb += port.write.eq(chosen[register])
 
     def _reads(self, m: Module) -> None:
         bus = self.axi
-        address = Signal.like(bus.araddr)
-        has_address = Signal()
-        m.d.comb += bus.arready.eq(~has_address)
-        with m.If(bus.arvalid & bus.arready):
-            m.d.sync += [address.eq(bus.araddr), has_address.eq(1)]
+        has_address, chosen = self._take(m, "ar")
         with m.If(bus.rready):
             m.d.sync += bus.rvalid.eq(0)
         with m.If(has_address & ~bus.rvalid):
-            m.d.sync += [has_address.eq(0), bus.rvalid.eq(1), bus.rresp.eq(axi.OKAY)]
-            with m.Switch(address[2:]):
-                for register, port in self._ports.items():
-                    with m.Case(register.offset >> 2):
-                        m.d.sync += bus.rdata.eq(port.value)
-                        m.d.comb += port.read.eq(1)
-                with m.Default():
-                    m.d.sync += [bus.rdata.eq(0), bus.rresp.eq(axi.SLAVE_ERROR)]
+            values = (Mux(chosen[register], port.value, 0) for register, port in self._ports.items())
+            m.d.sync += [has_address.eq(0), bus.rvalid.eq(1), bus.rresp.eq(_response(chosen))]
+            m.d.sync += bus.rdata.eq(reduce(or_, values))
+            m.d.comb += [port.read.eq(chosen[register]) for register, port in self._ports.items()]
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

@@ -63,22 +63,24 @@ class AddressGenerator(wiring.Component):
         with m.If(~busy):
             incoming = self.commands.payload
             m.d.sync += line.eq(incoming.inner.count + Mux(incoming.depthwise, incoming.depth - 1, 0))
-        inner = Loop.counting(m, "inner", line, step)
-        outer = Loop.counting(m, "outer", command.outer.count, inner.done)
-        chunk = Loop.counting(m, "chunk", command.depth, outer.done, stride=rows)
-        inner_tap = Loop.counting(m, "inner_tap", command.inner.taps, chunk.done)
-        outer_tap = Loop.counting(m, "outer_tap", command.outer.taps, inner_tap.done)
-        block = Loop.counting(m, "block", command.blocks, outer_tap.done)
+        inner = Loop(m, "inner", line, step)
+        outer = Loop(m, "outer", command.outer.count, inner.done)
+        chunk = Loop(m, "chunk", command.depth, outer.done, stride=rows)
+        inner_tap = Loop(m, "inner_tap", command.inner.taps, chunk.done)
+        outer_tap = Loop(m, "outer_tap", command.outer.taps, inner_tap.done)
+        block = Loop(m, "block", command.blocks, outer_tap.done)
 
         opens_pass = Signal(init=1)
         opens_block = Signal(init=1)
         pause = Signal(range(max(rows, SHORTEST_PASS)))
+        paused = Signal()
+        running = Signal()
         weights_read = Signal.like(tag.weights)
         row = Signal.like(tag.update.row)
         block_row = Signal.like(tag.update.row)
         leftover = command.depth[: ceil_log2(rows)]
         m.d.comb += [
-            step.eq(busy & ~(opens_pass & (pause != 0))),
+            step.eq(running & ~(opens_pass & paused)),
             self.working.eq(step),
             finished.eq(block.done),
             tag.valid.eq(step),
@@ -95,15 +97,16 @@ class AddressGenerator(wiring.Component):
             tag.update.row.eq(row),
             tag.update.combine.eq(Mux(opens_block, command.first, command.later)),
         ]
+        m.d.sync += [running.eq(busy & ~finished), paused.eq(tag.first | (pause > 1))]
         with m.If(tag.first):
             m.d.sync += pause.eq(Mux(tag.used > SHORTEST_PASS, tag.used, SHORTEST_PASS) - 1)
-        with m.Elif(pause != 0):
+        with m.Elif(paused):
             m.d.sync += pause.eq(pause - 1)
         with m.If(step):
             m.d.sync += opens_pass.eq(outer.done)
         with m.If(outer.done):
             m.d.sync += [opens_block.eq(outer_tap.done), weights_read.eq(weights_read + tag.used)]
-        next_row = named(m, "next_row", row + tag.update.valid)
+        next_row = named(m, "next_row", Mux(tag.update.valid, row + 1, row))
         with m.If(finished):
             m.d.sync += [row.eq(0), block_row.eq(0), weights_read.eq(0)]
         with m.Elif(outer_tap.done):

@@ -56,6 +56,7 @@ class Expander(wiring.Component):
         word = Signal.like(self.word)
         mask = Signal(WORD_BITS)
         fresh = Signal(init=1)
+        final = Signal()
         masked = Signal(range(WORD_BITS // blocks))
         pending = mask[:blocks]
         lowest = named(m, "lowest", Cat(pending[block] & ~pending[:block].any() for block in range(blocks)))
@@ -81,7 +82,7 @@ class Expander(wiring.Component):
                 m.next = "mask"
             with m.State("mask"):
                 m.d.comb += take.eq(1)
-                m.d.sync += [mask.eq(incoming), masked.eq(0)]
+                m.d.sync += [mask.eq(incoming), masked.eq(0), final.eq(header.words == 1)]
                 m.next = "blocks"
             with m.State("blocks"):
                 m.d.comb += [take.eq(pending != 0), self.enable.eq(Mux(fresh, -1, lowest))]
@@ -89,7 +90,8 @@ class Expander(wiring.Component):
                 with m.If(pending == lowest):
                     m.d.sync += [mask.eq(mask >> blocks), masked.eq(masked + 1), fresh.eq(1)]
                     m.d.sync += [word.eq(word + 1), header.words.eq(header.words - 1)]
-                    with m.If(header.words == 1):
+                    m.d.sync += final.eq(header.words == 2)
+                    with m.If(final):
                         m.next = "padding"
                     with m.Elif(masked.all()):
                         m.next = "mask"

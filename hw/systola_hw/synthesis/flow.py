@@ -46,7 +46,7 @@ def synthesise(folder: Path, top: str, part: Part, progress: Progress) -> Synthe
     """Takes TOP.v and wrapper.v in `folder`, and leaves netlist.json and yosys.log there."""
     script = [
         f"read_verilog {top}.v {WRAPPER}.v",
-        f"{part.family.synthesis} -top {WRAPPER}",
+        part.family.synthesis.format(top=WRAPPER),
         "tee -q -o area.json stat -json",
         "write_json netlist.json",
     ]

@@ -9,7 +9,7 @@ RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams"
 @dataclass(frozen=True)
 class Family:
     synthesis: str
-    """The Yosys command."""
+    """Yosys's commands."""
     cells: Mapping[str, tuple[str, float]]
     """The resource that each kind of cell takes, and how much of it."""
     free: tuple[str, ...] = ()
@@ -26,7 +26,8 @@ class Part:
 
 
 _ECP5 = Family(
-    "synth_ecp5",
+    # At its own figure for a wire, 300 ps, Yosys strings LUTs together until they are the critical path.
+    "synth_ecp5 -top {top} -run :map_luts; abc9 -W 2500; clean; synth_ecp5 -top {top} -run map_cells:",
     {
         "LUT4": ("luts", 1),
         "CCU2C": ("luts", 2),
@@ -38,7 +39,7 @@ _ECP5 = Family(
     free=("PFUMX", "L6MUX21"),
 )
 _XC7 = Family(
-    "synth_xilinx -family xc7 -flatten",
+    "synth_xilinx -family xc7 -flatten -top {top}",
     {
         **{f"LUT{inputs}": ("luts", 1) for inputs in range(1, 7)},
         **dict.fromkeys(("INV", "SRL16E", "SRLC32E"), ("luts", 1)),

@@ -40,6 +40,7 @@ class Splitter(wiring.Component):
         reach = Signal(33, reset_less=True)
         remaining = Signal.like(row.length, reset_less=True)
         ends_row = Signal(reset_less=True)
+        illegal = Signal(reset_less=True)
         m.d.comb += [piece.burst.region.eq(row.region), piece.ram.eq(row.ram)]
         m.d.comb += piece.end.eq(last_byte(piece.burst, self._beat_bytes))
         m.d.comb += self.fault.address.eq(piece.burst.address)
@@ -56,6 +57,7 @@ class Splitter(wiring.Component):
             with m.State("locate"):
                 m.d.sync += [
                     reach.eq(row.offset + row.length),
+                    illegal.eq((row.length == 0) | (row.rows == 0) | (row.region >= len(self.regions))),
                     remaining.eq(row.length - moved),
                     piece.burst.address.eq(region.base + offset),
                     piece.address.eq(row.address + moved),
@@ -70,7 +72,7 @@ class Splitter(wiring.Component):
                     piece.burst.length.eq(Mux(fits, remaining, room)),
                     piece.last.eq(fits & (row.rows == 1)),
                 ]
-                with m.If((row.length == 0) | (row.rows == 0) | (row.region >= len(self.regions))):
+                with m.If(illegal):
                     m.d.comb += self.fault.code.eq(Fault.ILLEGAL_COMMAND)
                 with m.Elif(reach > region.size):
                     m.d.comb += self.fault.code.eq(Fault.OUTSIDE_REGION)

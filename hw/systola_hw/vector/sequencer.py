@@ -5,12 +5,12 @@ from typing import Any
 
 from amaranth import C, Cat, Module, Mux, Signal, Value
 from amaranth.lib import data, stream, wiring
-from amaranth.lib.wiring import In, Out
+from amaranth.lib.wiring import In, Out, connect, flipped
 from amaranth.utils import exact_log2
 
 from systola.spec.commands import ADDRESS_BITS, Vector
 from systola.spec.config import Config
-from systola_hw.parts import Loop, layout, named
+from systola_hw.parts import Buffer, Loop, layout, named
 
 
 class Slot(enum.IntEnum):
@@ -59,7 +59,9 @@ class Sequencer(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        command, lanes, out = self.command, self._config.lanes, self.steps.payload
+        m.submodules.steps = steps = Buffer(self.steps.payload.shape())
+        connect(m, steps.o, flipped(self.steps))
+        command, lanes, out = self.command, self._config.lanes, steps.i.payload
         running = Signal()
         slot = Signal(Slot)
         scaled = Signal()
@@ -67,14 +69,13 @@ class Sequencer(wiring.Component):
         row = Signal.like(out.row)
         block_row = Signal.like(out.row)
 
-        free = self.steps.ready | ~self.steps.valid
-        step = named(m, "step", running & free)
+        step = named(m, "step", running & steps.i.ready)
         pixel = named(m, "pixel", step & (slot == Slot.PIXEL))
-        parts = Loop.counting(m, "parts", C(1) << command.size, pixel)
+        parts = Loop(m, "parts", C(1) << command.size, pixel)
         part = parts.offset(1, len(out.target.part))
-        inner = Loop.counting(m, "inner", command.inner_count, parts.done)
-        outer = Loop.counting(m, "outer", command.outer_count, inner.done)
-        groups = Loop.counting(m, "groups", command.channels, outer.done, stride=lanes)
+        inner = Loop(m, "inner", command.inner_count, parts.done)
+        outer = Loop(m, "outer", command.outer_count, inner.done)
+        groups = Loop(m, "groups", command.channels, outer.done, stride=lanes)
         channel = groups.offset(lanes, len(command.channels))
         group = channel[exact_log2(lanes) : exact_log2(self._config.columns)]
         pieces = groups.offset(C(1) << command.size, len(command.channels) + len(part)) | part
@@ -87,21 +88,20 @@ class Sequencer(wiring.Component):
 
         operand = address(command.operand, channel)
         result = address(command.result, pieces << exact_log2(lanes))
-        with m.If(free):
-            m.d.sync += [
-                self.steps.valid.eq(running),
-                out.slot.eq(slot),
-                out.parameters.eq(command.parameters + parameters_read),
-                out.row.eq(row),
-                out.group.eq(group),
-                out.operand.eq(operand),
-                out.target.address.eq(result),
-                out.target.part.eq(part),
-                out.target.mask.eq(
-                    Cat(~groups.last | (leftover == 0) | (leftover > lane) for lane in range(lanes))
-                ),
-                out.target.last.eq(groups.done),
-            ]
+        m.d.comb += [
+            steps.i.valid.eq(running),
+            out.slot.eq(slot),
+            out.parameters.eq(command.parameters + parameters_read),
+            out.row.eq(row),
+            out.group.eq(group),
+            out.operand.eq(operand),
+            out.target.address.eq(result),
+            out.target.part.eq(part),
+            out.target.mask.eq(
+                Cat(~groups.last | (leftover == 0) | (leftover > lane) for lane in range(lanes))
+            ),
+            out.target.last.eq(groups.done),
+        ]
 
         with m.If(self.start):
             m.d.sync += [running.eq(1), scaled.eq(0), parameters_read.eq(0), row.eq(0), block_row.eq(0)]

@@ -137,9 +137,9 @@ class Softmax(wiring.Component):
         command, low = self.command, exact_log2(self._lanes)
         m.submodules.reciprocal = reciprocal = Reciprocal()
         divide = command.mode == Mode.SOFTMAX_DIVIDE
-        reads = Loop.counting(m, "reads", command.channels, named(m, "reading", moves(self.read)))
-        writes = Loop.counting(m, "writes", command.channels, self.valid)
-        rows = Loop.counting(m, "rows", command.outer_count, writes.done)
+        reads = Loop(m, "reads", command.channels, named(m, "reading", moves(self.read)))
+        writes = Loop(m, "writes", command.channels, self.valid)
+        rows = Loop(m, "rows", command.outer_count, writes.done)
         source_row, result_row = (
             grid.address + rows.offset(grid.outer_step, ADDRESS_BITS)
             for grid in (command.operand, command.result)
