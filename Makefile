@@ -30,6 +30,13 @@ verilog: .venv/installed
 synth: .venv/installed-fpga
 	$(BIN)/systola synth --config "$(CONFIG)" --part "$(PART)" $(if $(filter xc7,$(PART)),,--route) -o build/synth
 
+firmware: .venv/installed-firmware $(if $(filter %.onnx,$(MODEL)),.venv/installed-onnx) verilator
+	@$(BIN)/python -m systola_cli.soc_demo $${MODEL:+"$$MODEL"} --config "$(CONFIG)" $(FLAGS)
+
+formal: .venv/installed-fpga
+	@sh formal/link_abc.sh
+	$(BIN)/python formal/prove.py
+
 mutate: .venv/installed-dev verilator test-tools
 	$(BIN)/python tests/mutation/run.py
 

@@ -5,14 +5,23 @@ import os
 import sys
 from pathlib import Path
 
+import from_c
 import kernels
 import labelled
 import models
+import quantization
 import speed
 
 from systola import SystolaError
 
-BENCHMARKS = {"speed": speed, "models": models, "kernels": kernels, "labelled": labelled}
+BENCHMARKS = {
+    "speed": speed,
+    "models": models,
+    "kernels": kernels,
+    "labelled": labelled,
+    "quantization": quantization,
+    "firmware": from_c,
+}
 """Each module has `COLUMNS`, and `rows(corpus, limit)`, which yields cells and whether they are on target."""
 
 

@@ -4,15 +4,19 @@ import dataclasses
 import importlib.metadata
 import platform
 import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import click
 
-from systola.errors import ToolError
+from systola.errors import MissingToolError, ToolError
 from systola.frontends.oracle import FRAMEWORKS
 from systola_cli import terminal
 from systola_cli.options import Options, shared
+from systola_hw.synthesis import tools as synthesis
 from systola_sim.build import cache_folder
+from systola_sim.icarus import tools as icarus
+from systola_sim.soc.toolchain import CrossCompiler
 from systola_sim.tools import INSTALL, Verilator
 
 _SIMULATING = "the verilator back end"
@@ -44,6 +48,26 @@ def _tools() -> list[Finding]:
     return findings
 
 
+def _found(find: Callable[[str], object], program: str) -> str | None:
+    try:
+        return str(find(program))
+    except MissingToolError:
+        return None
+
+
+def _optional_tools() -> list[Finding]:
+    compiler = CrossCompiler.gcc() or CrossCompiler.zig()
+    return [
+        Finding("iverilog", "the icarus back end", _found(icarus.find, "iverilog"), icarus.INSTALL),
+        _package("cocotbext-axi", "the icarus back end"),
+        Finding("yosys", "synth", _found(synthesis.find, "yosys"), synthesis.INSTALL),
+        Finding("nextpnr-ecp5", "synth --route", _found(synthesis.find, "nextpnr-ecp5"), synthesis.INSTALL),
+        Finding("RISC-V compiler", "make firmware", compiler.name if compiler else None, INSTALL["firmware"]),
+        _package("pythondata-cpu-vexriscv", "make firmware"),
+        _package("pyelftools", "make firmware"),
+    ]
+
+
 def _package(name: str, needed_for: str, pin: str = "") -> Finding:
     try:
         version = importlib.metadata.version(name)
@@ -65,6 +89,8 @@ def doctor(options: Options) -> None:
             _package(framework.distribution, f"verify under {arithmetic}", f"=={framework.pinned_version}")
             for arithmetic, framework in FRAMEWORKS.items()
         ),
+        _package("onnx", "reading .onnx files"),
+        *_optional_tools(),
         _package("matplotlib", "sweep --plot"),
         _package("distributed", "sweep --scheduler"),
     ]
