@@ -154,7 +154,8 @@ class ActivationRam(wiring.Component):
                 for start in range(0, self._word, size)
             ]
             lanes.append(named(m, "lane", Array(choices)[source[: exact_log2(len(choices))]]))
-        m.d.sync += reader.data.eq(_rotate(m, Cat(lanes), delayed(m, turn, name="turn"), -1))
+        in_order = _rotate(m, Cat(lanes), delayed(m, turn, name="turn"), -1)
+        m.d.comb += reader.data.eq(delayed(m, in_order, name="data"))
 
     def _write(self, m: Module, banks: list[list[Memory]]) -> None:
         claims = self._claims(m, self.writers)

@@ -13,7 +13,7 @@ TRANSFER_LATENCY = 9
 
 
 def matrix_latency(config: Config) -> int:
-    return config.rows + 9
+    return config.rows + 12
 
 
 def softmax_cycles(length: int) -> int:

@@ -106,8 +106,9 @@ class Controller(wiring.Component):
         control, limit = file[registers.CONTROL], file[registers.WATCHDOG].value.value
         moving = delayed(m, self.core.moving | self.window.pending, name="moving")
         m.d.sync += idle.eq(Mux(moving | ~running, 0, idle + 1))
+        aborted = delayed(m, control.write & control.written.abort & running, name="aborted")
         ran_out = delayed(m, running & (limit != 0) & (idle == limit), name="ran_out")
-        with m.If(control.write & control.written.abort):
+        with m.If(aborted):
             m.d.comb += code.eq(Fault.ABORTED)
         with m.Elif(ran_out):
             m.d.comb += code.eq(Fault.WATCHDOG)
@@ -118,14 +119,13 @@ class Controller(wiring.Component):
         m.submodules.registers = file = RegisterFile(registers.ALL)
         connect(m, flipped(self.axi), file.axi)
         control, interrupts = file[registers.CONTROL], file[registers.INTERRUPT_STATUS]
-        start = Signal()
+        start = delayed(m, control.write & control.written.start & ~self.busy, name="start", reset=True)
         running = Signal()
         done = Signal()
         faulted = Signal()
         self._describe(m, file)
         self._serve_window(m, file)
         m.d.comb += [
-            start.eq(control.write & control.written.start & ~self.busy),
             self.core.halt.eq(~running),
             file[registers.STATUS].value.busy.eq(self.busy),
             interrupts.value.done.eq(done),

@@ -31,7 +31,7 @@ def drain_port(config: Config) -> wiring.Signature:
 class Accumulators(wiring.Component):
     """Two banks, so that one drains while the array fills the other. Sums wrap.
 
-    An `update` comes `LATENCY` cycles ahead of its `sums`, which is the time it takes to read the old values.
+    An `update` comes a cycle ahead of its `sums`, and is written in the cycle after them.
     """
 
     LATENCY = 2
@@ -55,13 +55,16 @@ class Accumulators(wiring.Component):
         rows = [named(m, "row", Mux(updated, self.update.row, drain.row)) for updated in taken]
         drained_bank, drained_group = delayed(m, drain.bank), delayed(m, drain.group)
         compares = delayed(m, reading.combine == Combine.MAXIMUM, name="compares")
+        drained = [Signal.like(port, name="drained", reset_less=True) for port in drain.data]
+        m.d.comb += [port.eq(register) for port, register in zip(drain.data, drained, strict=True)]
 
         for column, total in enumerate(self.sums):
             shape = signed(config.accumulator_bits)
             old = Signal(shape, reset_less=True)
             # For a maximum the adder compares instead, and a smaller sum is not written.
-            added = named(m, "added", old + Mux(compares, ~total, total))
-            new = named(m, "new", Mux(compares, total, added[: len(old)]))
+            addend = delayed(m, Mux(reading.combine == Combine.MAXIMUM, ~total, total), name="addend")
+            added = named(m, "added", old + addend)
+            new = named(m, "new", Mux(compares, ~addend, added[: len(old)]))
             outputs = []
             for bank in range(2):
                 memory = block_ram(shape, config.accumulator_rows)
@@ -79,5 +82,5 @@ class Accumulators(wiring.Component):
             kept = Mux(reading.combine == Combine.SHIFT_ADD, (stored << 8)[: len(old)], stored)
             m.d.sync += old.eq(Mux(reading.combine == Combine.REPLACE, 0, kept))
             with m.If(drained_group == column // config.lanes):
-                m.d.sync += drain.data[column % config.lanes].eq(Mux(drained_bank, outputs[1], outputs[0]))
+                m.d.sync += drained[column % config.lanes].eq(Mux(drained_bank, outputs[1], outputs[0]))
         return m

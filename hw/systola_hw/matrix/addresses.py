@@ -73,14 +73,11 @@ class AddressGenerator(wiring.Component):
         opens_pass = Signal(init=1)
         opens_block = Signal(init=1)
         pause = Signal(range(max(rows, SHORTEST_PASS)))
-        paused = Signal()
-        running = Signal()
         weights_read = Signal.like(tag.weights)
         row = Signal.like(tag.update.row)
         block_row = Signal.like(tag.update.row)
         leftover = command.depth[: ceil_log2(rows)]
         m.d.comb += [
-            step.eq(running & ~(opens_pass & paused)),
             self.working.eq(step),
             finished.eq(block.done),
             tag.valid.eq(step),
@@ -97,10 +94,11 @@ class AddressGenerator(wiring.Component):
             tag.update.row.eq(row),
             tag.update.combine.eq(Mux(opens_block, command.first, command.later)),
         ]
-        m.d.sync += [running.eq(busy & ~finished), paused.eq(tag.first | (pause > 1))]
+        waits = Mux(step, outer.done, opens_pass) & (tag.first | (pause > 1))
+        m.d.sync += step.eq(busy & ~finished & ~waits)
         with m.If(tag.first):
             m.d.sync += pause.eq(Mux(tag.used > SHORTEST_PASS, tag.used, SHORTEST_PASS) - 1)
-        with m.Elif(paused):
+        with m.Elif(pause != 0):
             m.d.sync += pause.eq(pause - 1)
         with m.If(step):
             m.d.sync += opens_pass.eq(outer.done)
@@ -117,15 +115,16 @@ class AddressGenerator(wiring.Component):
         along = self._position(m, command.inner, inner, inner_tap, chunk.offset(rows, len(command.depth)))
         across = self._position(m, command.outer, outer, outer_tap, 0)
         base = delayed(m, command.address + block.offset(Mux(command.depthwise, columns, 0), ADDRESS_BITS))
-        room = named(m, "room", delayed(m, command.inner.limit) - along)
-        inside = named(m, "inside", (across >= 0) & (across < delayed(m, command.outer.limit)))
-        m.d.sync += [
-            self.address.eq(base + along + across),
-            self.mask.eq(
-                Mux(inside, _below(m, room, len(self.mask)) & ~_below(m, -along, len(self.mask)), 0)
-            ),
+        room = delayed(m, delayed(m, command.inner.limit) - along, name="room")
+        before = delayed(m, -along, name="before")
+        inside = delayed(m, (across >= 0) & (across < delayed(m, command.outer.limit)), name="inside")
+        mask = Mux(inside, _below(m, room, len(self.mask)) & ~_below(m, before, len(self.mask)), 0)
+        m.d.comb += [
+            self.address.eq(delayed(m, delayed(m, base + along) + delayed(m, across), name="address")),
+            self.mask.eq(delayed(m, mask, name="mask")),
+            self.tag.eq(delayed(m, tag, 3, name="tag", reset=True)),
         ]
-        m.d.comb += self.tag.eq(delayed(m, tag, 2, name="tag", reset=True))
+
         return m
 
     @staticmethod
@@ -140,9 +139,8 @@ class AddressGenerator(wiring.Component):
         return position
 
 
-def _below(m: Module, bound: Any, width: int) -> Signal:
+def _below(m: Module, bound: Signal, width: int) -> Signal:
     """A mask of the indices that are less than the signed `bound`."""
-    bound = named(m, "bound", bound)
     low, high = bound[: ceil_log2(width)], bound[ceil_log2(width) :]
     return named(
         m, "below", Mux(bound[-1], 0, Mux(high != 0, -1, Cat(low > i for i in range(width))))[:width]

@@ -64,18 +64,17 @@ class MatrixEngine(wiring.Component):
             ]
         weight_zero_point = delayed(m, weight_zero_point, WeightRam.LATENCY)
         for column, weight in enumerate(array.weights):
-            m.d.sync += weight.eq(weights.data[column] - weight_zero_point)
+            m.d.comb += weight.eq(delayed(m, weights.data[column] - weight_zero_point, name="weight"))
 
         tag = delayed(m, early, 1 + WeightRam.LATENCY, name="tag", reset=True)
         mask = delayed(m, addresses.mask, to_data, name="mask")
         for index, activation in enumerate(array.activations):
-            m.d.sync += activation.eq(
-                Mux(mask[index], centred(self.read.data.word_select(index, 8), tag.codes), 0)
-            )
+            operand = Mux(mask[index], centred(self.read.data.word_select(index, 8), tag.codes), 0)
+            m.d.comb += activation.eq(delayed(m, operand, name="activation"))
         m.d.sync += [array.first.eq(tag.first), array.used.eq(tag.used), array.depthwise.eq(tag.depthwise)]
 
         to_sums = 1 + array.latency
-        update = delayed(m, tag.update, to_sums - Accumulators.LATENCY, name="update", reset=True)
+        update = delayed(m, tag.update, to_sums - 1, name="update", reset=True)
         m.d.comb += [port.eq(total) for port, total in zip(accumulators.sums, array.sums, strict=True)]
         m.d.comb += [
             accumulators.update.eq(update),

@@ -143,6 +143,8 @@ class WeightRam(wiring.Component):
             ]
             stored += [read.data.word_select(byte, 8) for byte in range(QUAD)]
 
+        chosen = Signal(8 * columns, reset_less=True)
+        m.d.comb += Cat(self.data).eq(chosen)
         with m.Switch(delayed(m, Cat(self.row[:row_bits], self.interleaved), name="choice")):
             for choice in range(2 << row_bits):
                 interleaved, row = divmod(choice, 1 << row_bits)
@@ -150,7 +152,5 @@ class WeightRam(wiring.Component):
                     (row // QUAD * QUAD * columns + row % QUAD, QUAD) if interleaved else (row * columns, 1)
                 )
                 with m.Case(choice):
-                    m.d.sync += [
-                        weight.eq(stored[start + column * step]) for column, weight in enumerate(self.data)
-                    ]
+                    m.d.sync += chosen.eq(Cat(stored[start + column * step] for column in range(columns)))
         return m

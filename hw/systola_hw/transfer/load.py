@@ -11,9 +11,16 @@ from systola.spec.config import FETCH_QUEUE_BEATS
 from systola.spec.registers import Fault
 from systola_hw.matrix.weights import weight_port
 from systola_hw.parts import Buffer, Queue, delayed, layout, moves, named
-from systola_hw.rams import beat_port, leaves, write_port
+from systola_hw.rams import beat_port, write_port
 from systola_hw.transfer.bursts import BeatWalker, Splitter, beat_layout
 from systola_hw.transfer.ports import FAULT, REGIONS, piece_layout, read_channels
+
+_RAMS = {
+    "activations": [Ram.ACTIVATIONS],
+    "weights": [Ram.WEIGHTS, Ram.SPARSE_WEIGHTS],
+    "parameters": [Ram.PARAMETERS],
+    "tables": [Ram.TABLES],
+}
 
 
 class Fetcher(wiring.Component):
@@ -103,31 +110,32 @@ class LoadEngine(wiring.Component):
             m.d.sync += request.valid.eq(0)
 
     def _deliver(self, m: Module, arrivals: stream.Interface, fetcher: Fetcher) -> None:
-        """Hands each beat to its RAM or to the fetcher. None passes one that waits in the RAM's port."""
-        arrival = arrivals.payload
-        valid = named(m, "valid", arrivals.valid & self.activations.ready)
-        ports = (
-            (self.activations, [Ram.ACTIVATIONS]),
-            (self.weights, [Ram.WEIGHTS, Ram.SPARSE_WEIGHTS]),
-            (self.parameters, [Ram.PARAMETERS]),
-            (self.tables, [Ram.TABLES]),
-        )
-        for port, rams in ports:
+        """Hands each beat to its RAM or to the fetcher.
+
+        A load is done once the activation RAM's port has moved on, whichever RAM it is for, so loads finish
+        in order.
+        """
+        arrival, ending = arrivals.payload, Signal()
+        valid = named(m, "valid", arrivals.valid & ~(ending & arrival.ends))
+        for name in _RAMS:
+            port = getattr(self, name)
             m.d.comb += [
-                port.valid.eq(valid & ~arrival.fetch & arrival.ram.matches(*rams)),
+                port.valid.eq(valid & arrival[name]),
                 port.address.eq(arrival.beat.address),
                 port.data.eq(arrival.data),
             ]
-        ends = named(m, "ends", moves(arrivals) & ~arrival.fetch & self.weights.last)
-        m.d.sync += self.done.eq(leaves(m, self.activations, ends, name="ends"))
         m.d.comb += [
-            arrivals.ready.eq(self.activations.ready & self.weights.ready),
+            arrivals.ready.eq(valid & Mux(arrival.activations, self.activations.ready, self.weights.ready)),
             self.activations.mask.eq(arrival.beat.mask),
-            self.weights.sparse.eq(arrival.ram == Ram.SPARSE_WEIGHTS),
-            self.weights.last.eq(arrival.last & arrival.beat.last),
+            self.weights.sparse.eq(arrival.sparse),
+            self.weights.last.eq(arrival.ends),
             fetcher.beats.valid.eq(valid & arrival.fetch),
             fetcher.beats.payload.eq(arrival.data),
             fetcher.ends_burst.eq(fetcher.beats.valid & arrival.beat.last),
+        ]
+        m.d.sync += [
+            ending.eq(Mux(ending, ~self.activations.ready, arrivals.ready & arrival.ends)),
+            self.done.eq(ending & self.activations.ready),
         ]
 
     def elaborate(self, platform: Any) -> Module:
@@ -137,7 +145,8 @@ class LoadEngine(wiring.Component):
         m.submodules.fetcher = fetcher = Fetcher(size)
         m.submodules.pending = pending = Queue(piece_layout(size), OUTSTANDING_BURSTS)
         m.submodules.walker = walker = BeatWalker(size)
-        fields = {"beat": beat_layout(size), "data": 8 * size, "ram": 3, "fetch": 1, "last": 1}
+        flags = dict.fromkeys([*_RAMS, "sparse", "fetch", "ends"], 1)
+        fields = {"beat": beat_layout(size), "data": 8 * size, **flags}
         m.submodules.arrivals = arrivals = Buffer(data.StructLayout(fields))
         connect(m, flipped(self.commands), splitter.commands)
         connect(m, fetcher.commands, flipped(self.fetched))
@@ -157,13 +166,14 @@ class LoadEngine(wiring.Component):
             arrivals.i.valid.eq(incoming.valid & ~incoming.payload.error & ~failed & ~self.halt),
             arrival.beat.eq(walker.beats.payload),
             arrival.data.eq(incoming.payload.data),
-            arrival.ram.eq(piece.ram),
+            *(arrival[name].eq(~piece.fetch & piece.ram.matches(*rams)) for name, rams in _RAMS.items()),
+            arrival.sparse.eq(piece.ram == Ram.SPARSE_WEIGHTS),
             arrival.fetch.eq(piece.fetch),
-            arrival.last.eq(piece.last),
+            arrival.ends.eq(~piece.fetch & piece.last & walker.beats.payload.last),
         ]
 
         answered = Signal.like(self.fault.command)
-        with m.If(moves(pending.o) & piece.last & ~piece.fetch):
+        with m.If(moves(incoming) & arrival.ends):
             m.d.sync += answered.eq(answered + 1)
         for fault, source, fetch in ((self.fault, splitter, 0), (self.fetch_fault, fetcher, 1)):
             m.d.comb += fault.eq(source.fault)

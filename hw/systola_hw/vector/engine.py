@@ -46,7 +46,13 @@ class VectorEngine(wiring.Component):
         )
 
     def _drain(
-        self, m: Module, command: data.View, steps: stream.Interface, parameters: ConstantRam, lanes: Lanes
+        self,
+        m: Module,
+        command: data.View,
+        steps: stream.Interface,
+        parameters: ConstantRam,
+        softmax: Softmax,
+        lanes: Lanes,
     ) -> None:
         """Reads accumulators and operands, adds the biases, and multiplies if asked to."""
         step = steps.payload
@@ -94,10 +100,15 @@ class VectorEngine(wiring.Component):
             total = delayed(m, total, Multiplier.LATENCY, name="total")
             summed = Mux(command.wide, total.as_signed(), total[:WORD_BITS].as_signed())
             scale = Cat(words[Slot.SCALE_LOW], words[Slot.SCALE_HIGH])
-            m.d.sync += [
-                lanes.values[lane].eq(Mux(multiplies, multiplier.product, summed)),
-                lanes.scales[lane].eq(delayed(m, scale, 1 + Multiplier.LATENCY, name="scale")),
-                lanes.operands[lane].eq(delayed(m, operand, Multiplier.LATENCY, name="operand")),
+            value = Mux(multiplies, multiplier.product, summed)
+            scale = delayed(m, scale, 1 + Multiplier.LATENCY, name="scale")
+            if lane == 0:
+                value = Mux(self.in_softmax, softmax.value, value)
+                scale = Mux(self.in_softmax, softmax.scale, scale)
+            m.d.comb += [
+                lanes.values[lane].eq(delayed(m, value, name="value")),
+                lanes.scales[lane].eq(delayed(m, scale, name="scale")),
+                lanes.operands[lane].eq(delayed(m, operand, Multiplier.LATENCY + 1, name="operand")),
             ]
 
     def elaborate(self, platform: Any) -> Module:
@@ -128,7 +139,7 @@ class VectorEngine(wiring.Component):
             self.done.eq(lanes.done),
             self.mark.eq(lanes.done & command.mark),
         ]
-        self._drain(m, command, sequencer.steps, parameters, lanes)
+        self._drain(m, command, sequencer.steps, parameters, softmax, lanes)
         with m.If(self.in_softmax):
             m.d.comb += [
                 self.read.valid.eq(softmax.read.valid),
@@ -140,7 +151,5 @@ class VectorEngine(wiring.Component):
                 lanes.target.address.eq(softmax.address),
                 lanes.target.mask.eq(1),
                 lanes.target.last.eq(softmax.last),
-                lanes.values[0].eq(softmax.value),
-                lanes.scales[0].eq(softmax.scale),
             ]
         return m

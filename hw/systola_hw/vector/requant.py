@@ -136,5 +136,6 @@ class RequantLane(wiring.Component):
         inverted = delayed(m, (Cat(whole, C(0, 2)) ^ negative.replicate(len(whole) + 2)).as_signed())
         rounded = (inverted + (round_up ^ delayed(m, negative, name="negative")))[: len(inverted)].as_signed()
         nudged_below_zero = delayed(m, self.product[-1], 3, name="nudged_below_zero")
-        m.d.sync += self.result.eq(clamp(delayed(m, Mux(nudged_below_zero, 0, rounded)), self.clamp))
+        rounded = delayed(m, Mux(nudged_below_zero, 0, rounded), name="rounded")
+        m.d.comb += self.result.eq(delayed(m, clamp(rounded, self.clamp), name="result"))
         return m

@@ -70,7 +70,7 @@ class Sequencer(wiring.Component):
         block_row = Signal.like(out.row)
 
         step = named(m, "step", running & steps.i.ready)
-        pixel = named(m, "pixel", step & (slot == Slot.PIXEL))
+        pixel = named(m, "pixel", steps.i.ready & (slot == Slot.PIXEL))
         parts = Loop(m, "parts", C(1) << command.size, pixel)
         part = parts.offset(1, len(out.target.part))
         inner = Loop(m, "inner", command.inner_count, parts.done)
