@@ -78,6 +78,7 @@ class VectorEngine(wiring.Component):
             lanes.target.eq(delayed(m, step.target, to_lanes, name="target")),
         ]
         arrived = delayed(m, Mux(valid, step.slot, Slot.PIXEL), ConstantRam.LATENCY, name="arrived")
+        has_operand = delayed(m, command.use_operand & ~self.in_softmax, name="has_operand")
         multiplies = delayed(m, command.mode == Mode.MULTIPLY, name="multiplies")
         for lane in range(self._config.lanes):
             words = {
@@ -93,7 +94,7 @@ class VectorEngine(wiring.Component):
             total = delayed(m, (accumulator + bias)[: len(accumulator)], name="total")
             byte = self.read.data.word_select(lane, 8)
             operand = delayed(
-                m, Mux(command.use_operand, centred(byte, command.operand_codes), 0), name="operand"
+                m, Mux(has_operand, centred(byte, command.operand_codes), 0), name="operand"
             )
             m.submodules[f"multiplier{lane}"] = multiplier = Multiplier()
             m.d.comb += [multiplier.a.eq(total[:OPERAND_BITS]), multiplier.b.eq(operand)]
