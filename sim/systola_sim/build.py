@@ -63,16 +63,21 @@ def _arguments(config: Config, waves: bool) -> list[str]:
     ]
 
 
+def rtl_sources() -> list[Path]:
+    roots = [Path(package.__path__[0]) for package in (systola_hw, systola.spec)]
+    return [
+        source
+        for root in roots
+        for source in sorted(root.rglob("*.py"))
+        if source.relative_to(root).parts[0] not in _NOT_RTL
+    ]
+
+
 def key(config: Config, verilator: Verilator, arguments: list[str], sources: Iterable[Path]) -> str:
     """Covers all that shapes a simulator, without importing Amaranth."""
     versions = [verilator.version, importlib.metadata.version("amaranth"), sys.platform, platform.machine()]
     digest = hashlib.sha256(repr([hardware(config), arguments, versions]).encode())
-    for package in (systola_hw, systola.spec):
-        root = Path(package.__path__[0])
-        for source in sorted(root.rglob("*.py")):
-            if source.relative_to(root).parts[0] not in _NOT_RTL:
-                digest.update(source.read_bytes())
-    for source in sources:
+    for source in (*rtl_sources(), *sources):
         digest.update(source.read_bytes())
     return digest.hexdigest()[:24]
 
