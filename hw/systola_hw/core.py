@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Mux, ResetInserter
+from amaranth import Cat, Module, Mux
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -14,6 +14,7 @@ from systola_hw.control.dispatch import Dispatcher
 from systola_hw.matrix.engine import MatrixEngine
 from systola_hw.parts import delayed, moves
 from systola_hw.rams import ActivationRam
+from systola_hw.reset import OwnReset
 from systola_hw.transfer.load import LoadEngine
 from systola_hw.transfer.ports import memory_port
 from systola_hw.transfer.store import StoreEngine
@@ -76,9 +77,9 @@ class Core(wiring.Component):
         m.submodules.dispatcher = dispatcher = Dispatcher(beat_bytes)
         m.submodules.load = load = LoadEngine(beat_bytes)
         # Left running after a fault, these two could keep a bank from a store whose burst is already open.
-        stopped = ResetInserter(delayed(m, control.halt, name="halted"))
-        m.submodules.matrix = matrix = stopped(MatrixEngine(config))
-        m.submodules.vector = vector = stopped(VectorEngine(config))
+        matrix, vector, halted = MatrixEngine(config), VectorEngine(config), delayed(m, control.halt)
+        m.submodules.matrix = OwnReset(matrix, halted)
+        m.submodules.vector = OwnReset(vector, delayed(m, halted, name="halted"))
         m.submodules.store = store = StoreEngine(beat_bytes)
         readers, writers = [matrix.read, vector.read, store.read], [vector.write, load.activations]
         m.submodules.activations = activations = ActivationRam(

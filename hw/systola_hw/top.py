@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from amaranth import Module, ResetInserter
+from amaranth import Module
 from amaranth.lib import wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
@@ -12,6 +12,7 @@ from systola.spec.config import Config
 from systola_hw import axi
 from systola_hw.control.controller import Controller
 from systola_hw.core import Core
+from systola_hw.reset import OwnReset
 from systola_hw.transfer.master import AxiMaster, FeedSwitch
 from systola_hw.transfer.window import Window
 
@@ -38,8 +39,9 @@ class Systola(wiring.Component):
         m = Module()
         beat_bytes = self._config.bus_bits // 8
         m.submodules.controller = controller = Controller(self._config)
-        m.submodules.core = core = ResetInserter(~controller.busy)(Core(self._config))
-        m.submodules.window = window = ResetInserter(~controller.busy)(Window(beat_bytes))
+        core, window = Core(self._config), Window(beat_bytes)
+        m.submodules.core = OwnReset(core, controller.idle)
+        m.submodules.window = OwnReset(window, controller.idle)
         connect(m, flipped(self.s_axil), controller.axi)
         connect(m, controller.core, core.control)
         connect(m, controller.window, window.host)

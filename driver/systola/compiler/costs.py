@@ -8,7 +8,7 @@ HANDOVER = 3
 VECTOR_LATENCY = 26
 BURST_SETUP = 3
 """The splitter's time for each burst."""
-TRANSFER_LATENCY = 9
+TRANSFER_LATENCY = 10
 """Beyond the memory's own."""
 
 

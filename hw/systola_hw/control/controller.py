@@ -36,10 +36,10 @@ CORE_PORT = wiring.Signature(
 
 
 class Controller(wiring.Component):
-    """Between runs, `busy` is low and the core is held in reset, so every run starts from the same state.
+    """Between runs, `idle` holds the core in reset, so every run starts from the same state.
 
     A fault interrupts at once, but the core stays busy until its bursts are answered: AXI has no way to
-    take a request back.
+    take a request back. A reset sets `mmio`, which silences the master before it has reached the core.
     """
 
     def __init__(self, config: Config) -> None:
@@ -50,8 +50,8 @@ class Controller(wiring.Component):
                 "irq": Out(1),
                 "core": Out(CORE_PORT),
                 "window": Out(host_port(config.bus_bits // 8)),
-                "busy": Out(1),
-                "mmio": Out(1),
+                "idle": Out(1, init=1),
+                "mmio": Out(1, init=1),
             }
         )
 
@@ -119,7 +119,7 @@ class Controller(wiring.Component):
         m.submodules.registers = file = RegisterFile(registers.ALL)
         connect(m, flipped(self.axi), file.axi)
         control, interrupts = file[registers.CONTROL], file[registers.INTERRUPT_STATUS]
-        start = delayed(m, control.write & control.written.start & ~self.busy, name="start", reset=True)
+        start = delayed(m, control.write & control.written.start & self.idle, name="start", reset=True)
         running = Signal()
         done = Signal()
         faulted = Signal()
@@ -127,7 +127,7 @@ class Controller(wiring.Component):
         self._serve_window(m, file)
         m.d.comb += [
             self.core.halt.eq(~running),
-            file[registers.STATUS].value.busy.eq(self.busy),
+            file[registers.STATUS].value.busy.eq(~self.idle),
             interrupts.value.done.eq(done),
             interrupts.value.fault.eq(faulted),
             interrupts.value.transfer.eq(self.window.pending),
@@ -153,7 +153,7 @@ class Controller(wiring.Component):
         )
         with m.If(start):
             mmio = file[registers.FEED].value.mmio if self._config.dma else 1
-            m.d.sync += [running.eq(1), self.busy.eq(1), self.mmio.eq(mmio)]
+            m.d.sync += [running.eq(1), self.idle.eq(0), self.mmio.eq(mmio)]
             m.d.sync += [signal.eq(0) for signal in (done, faulted, code, command, address)]
         with m.Elif(running & self.core.ended & self.core.quiet):
             m.d.sync += [running.eq(0), done.eq(1)]
@@ -168,5 +168,5 @@ class Controller(wiring.Component):
                     ]
                     m.d.sync += [command.eq(fault.command), address.eq(fault.address)]
         with m.Elif(self.core.quiet | self.mmio):
-            m.d.sync += self.busy.eq(0)
+            m.d.sync += self.idle.eq(1)
         return m

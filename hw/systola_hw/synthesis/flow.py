@@ -16,6 +16,7 @@ Progress = Callable[[str], None]
 AIM_MHZ = 100
 """What placement strives for. The clock that it reaches is reported, whether higher or lower."""
 
+_TIMING_FIRST = ("--placer-heap-timingweight", "30", "--placer-heap-critexp", "3")
 _PLACED_CELLS = {"luts": "TRELLIS_COMB", "flip_flops": "TRELLIS_FF", "dsps": "MULT18X18D", "brams": "DP16KD"}
 _YOSYS_STEP = re.compile(r"\d+\.\d+\. Executing (\w+) ")
 _NEXTPNR_STEPS = {
@@ -90,7 +91,7 @@ def route(folder: Path, area: Mapping[str, float], part: Part, seed: int, progre
     program, banner = tools.find("nextpnr-ecp5"), list[str]()
     tools.run([program, "--version"], folder, "nextpnr.log", banner.append)
     arguments = ["--json", "netlist.json", "--report", "timing.json", "--seed", str(seed)]
-    arguments += ["--freq", str(AIM_MHZ), "--timing-allow-fail"]
+    arguments += ["--freq", str(AIM_MHZ), "--timing-allow-fail", *_TIMING_FIRST]
     tools.run([program, *part.placement, *arguments], folder, "nextpnr.log", on_line)
 
     report = json.loads((folder / "timing.json").read_bytes())

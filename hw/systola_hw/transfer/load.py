@@ -11,7 +11,7 @@ from systola.spec.config import FETCH_QUEUE_BEATS
 from systola.spec.registers import Fault
 from systola_hw.matrix.weights import weight_port
 from systola_hw.parts import Buffer, Queue, delayed, layout, moves, named
-from systola_hw.rams import beat_port, write_port
+from systola_hw.rams import beat_port, leaves, write_port
 from systola_hw.transfer.bursts import BeatWalker, Splitter, beat_layout
 from systola_hw.transfer.ports import FAULT, REGIONS, piece_layout, read_channels
 
@@ -112,31 +112,36 @@ class LoadEngine(wiring.Component):
     def _deliver(self, m: Module, arrivals: stream.Interface, fetcher: Fetcher) -> None:
         """Hands each beat to its RAM or to the fetcher.
 
-        A load is done once the activation RAM's port has moved on, whichever RAM it is for, so loads finish
-        in order.
+        Every beat also takes the way to the activation RAM, where some wait, so that loads finish in order.
         """
-        arrival, ending = arrivals.payload, Signal()
-        valid = named(m, "valid", arrivals.valid & ~(ending & arrival.ends))
-        for name in _RAMS:
-            port = getattr(self, name)
-            m.d.comb += [
-                port.valid.eq(valid & arrival[name]),
-                port.address.eq(arrival.beat.address),
-                port.data.eq(arrival.data),
-            ]
+        m.submodules.onward = onward = Buffer(arrivals.payload.shape())
+        arrival, later = arrivals.payload, onward.o.payload
         m.d.comb += [
-            arrivals.ready.eq(valid & Mux(arrival.activations, self.activations.ready, self.weights.ready)),
-            self.activations.mask.eq(arrival.beat.mask),
+            self.weights.valid.eq(arrivals.valid & onward.i.ready & arrival.weights),
+            self.weights.address.eq(arrival.beat.address),
+            self.weights.data.eq(arrival.data),
             self.weights.sparse.eq(arrival.sparse),
             self.weights.last.eq(arrival.ends),
-            fetcher.beats.valid.eq(valid & arrival.fetch),
+            fetcher.beats.valid.eq(arrivals.valid & onward.i.ready & arrival.fetch),
             fetcher.beats.payload.eq(arrival.data),
             fetcher.ends_burst.eq(fetcher.beats.valid & arrival.beat.last),
+            arrivals.ready.eq(onward.i.ready & self.weights.ready),
+            onward.i.valid.eq(arrivals.valid & self.weights.ready),
+            onward.i.payload.eq(arrival),
+            onward.o.ready.eq(self.activations.ready),
+            self.activations.valid.eq(onward.o.valid & later.activations),
+            self.activations.address.eq(later.beat.address),
+            self.activations.data.eq(later.data),
+            self.activations.mask.eq(later.beat.mask),
         ]
-        m.d.sync += [
-            ending.eq(Mux(ending, ~self.activations.ready, arrivals.ready & arrival.ends)),
-            self.done.eq(ending & self.activations.ready),
-        ]
+        m.d.sync += self.done.eq(leaves(m, self.activations, onward.o.valid & later.ends, name="ends"))
+        address, word = (
+            delayed(m, arrival.beat.address, name="address"),
+            delayed(m, arrival.data, name="word"),
+        )
+        for port, chosen in ((self.parameters, arrival.parameters), (self.tables, arrival.tables)):
+            m.d.sync += port.valid.eq(arrivals.valid & chosen)
+            m.d.comb += [port.address.eq(address), port.data.eq(word)]
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()

@@ -93,9 +93,7 @@ class VectorEngine(wiring.Component):
             bias = Cat(words[Slot.BIAS], words[Slot.BIAS_HIGH])[: len(accumulator)]
             total = delayed(m, (accumulator + bias)[: len(accumulator)], name="total")
             byte = self.read.data.word_select(lane, 8)
-            operand = delayed(
-                m, Mux(has_operand, centred(byte, command.operand_codes), 0), name="operand"
-            )
+            operand = delayed(m, Mux(has_operand, centred(byte, command.operand_codes), 0), name="operand")
             m.submodules[f"multiplier{lane}"] = multiplier = Multiplier()
             m.d.comb += [multiplier.a.eq(total[:OPERAND_BITS]), multiplier.b.eq(operand)]
             total = delayed(m, total, Multiplier.LATENCY, name="total")
@@ -138,7 +136,7 @@ class VectorEngine(wiring.Component):
             softmax.product.eq(lanes.product),
             self.working.eq(moves(sequencer.steps) | self.in_softmax),
             self.done.eq(lanes.done),
-            self.mark.eq(lanes.done & command.mark),
+            self.mark.eq(lanes.mark),
         ]
         self._drain(m, command, sequencer.steps, parameters, softmax, lanes)
         with m.If(self.in_softmax):

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from amaranth import Cat, Module, Signal, Value, signed
+from amaranth import Cat, Module, Mux, Signal, Value, signed
 from amaranth.lib import data, wiring
 from amaranth.lib.wiring import In, Out, connect, flipped
 
 from systola.spec.commands import MULTIPLIER_BITS, OPERAND_BITS, Mode, Scale, Vector
 from systola.spec.config import Config
-from systola_hw.parts import OPERAND, delayed, layout
+from systola_hw.parts import OPERAND, delayed, layout, named
 from systola_hw.rams import beat_port, write_port
 from systola_hw.vector.requant import RequantLane
 from systola_hw.vector.sequencer import target_layout
@@ -35,21 +35,17 @@ class Lanes(wiring.Component):
                 "product": Out(32 + MULTIPLIER_BITS),
                 "write": Out(write_port(config.lanes)),
                 "done": Out(1),
+                "mark": Out(1),
             }
         )
 
-    def _leave(self, m: Module, target: data.View, results: list[Value], size: int) -> None:
-        """Writes the part of `results`, each of 2^size bytes, that `target` names."""
+    def _write(self, m: Module, target: data.View, results: list[Value], size: int) -> Value:
+        """For that part of `results`, each of 2^size bytes, which `target` names: `last`, and the port."""
         lanes, part = self._config.lanes, target.part[:size]
         padded = [Signal(8 << size, name="padded") for _ in results]
         m.d.comb += [word.eq(result) for word, result in zip(padded, results, strict=True)]
-        m.d.sync += [
-            self.write.valid.eq(1),
-            self.write.address.eq(target.address),
-            self.write.data.eq(Cat(padded).word_select(part, 8 * lanes)),
-            self.write.mask.eq(Cat(bit.replicate(1 << size) for bit in target.mask).word_select(part, lanes)),
-            self.done.eq(target.last),
-        ]
+        mask = Cat(bit.replicate(1 << size) for bit in target.mask).word_select(part, lanes)
+        return Cat(target.last, target.address, mask, Cat(padded).word_select(part, 8 * lanes))
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
@@ -73,22 +69,30 @@ class Lanes(wiring.Component):
             ]
             if lane == 0:
                 m.d.comb += self.product.eq(requant.product)
-            requantized.append(requant.result + command.zero_point)
+            requantized.append(delayed(m, requant.result + command.zero_point, name="requantized"))
             finished.append(unit.result)
 
-        raw, narrow = command.mode == Mode.RAW, command.size == 0
+        raw = delayed(m, command.mode == Mode.RAW, name="raw")
+        narrow = delayed(m, (command.mode != Mode.RAW) & (command.size == 0), name="narrow")
         is_requantized = delayed(m, self.valid & ~raw, RequantLane.LATENCY, name="valid", reset=True)
         is_finished = delayed(m, is_requantized & narrow, VectorLane.LATENCY, name="valid", reset=True)
         middle = delayed(m, self.target, RequantLane.LATENCY, name="target")
         end = delayed(m, middle, VectorLane.LATENCY, name="target")
-        m.d.sync += [self.write.valid.eq(0), self.done.eq(0)]
-        with m.If(is_finished):
-            self._leave(m, end, finished, 0)
-        with m.Elif(self.valid & raw & (command.size == 2)):
-            self._leave(m, self.target, list(self.values), 2)
+        early = self._write(m, self.target, list(self.values), 2)
         if has_wide:
-            with m.Elif(self.valid & raw):
-                self._leave(m, self.target, list(self.values), 3)
-            with m.Elif(is_requantized & ~narrow):
-                self._leave(m, middle, requantized, 1)
+            longest = self._write(m, self.target, list(self.values), 3)
+            early = Mux(delayed(m, command.size[0], name="longest"), longest, early)
+            early = Mux(raw, early, self._write(m, delayed(m, middle, name="target"), requantized, 1))
+        is_wide = delayed(m, is_requantized & ~narrow, name="valid", reset=True)
+        is_early = delayed(m, (self.valid & raw) | is_wide, name="valid", reset=True)
+        chosen = named(
+            m, "chosen", Mux(narrow, self._write(m, end, finished, 0), delayed(m, early, name="early"))
+        )
+        write, leaving = self.write, named(m, "leaving", is_finished | is_early)
+        m.d.comb += Cat(write.address, write.mask, write.data).eq(delayed(m, chosen[1:], name="write"))
+        m.d.sync += [
+            write.valid.eq(leaving),
+            self.done.eq(leaving & chosen[0]),
+            self.mark.eq(leaving & chosen[0] & command.mark),
+        ]
         return m
