@@ -2,12 +2,14 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from systola.errors import InputError, ToolError
 from systola_hw.synthesis import tools
+from systola_hw.synthesis.packing import pack_products
 from systola_hw.synthesis.parts import RESOURCES, Part
 from systola_hw.synthesis.wrapper import WRAPPER
 
@@ -48,7 +50,6 @@ def synthesise(folder: Path, top: str, part: Part, progress: Progress) -> Synthe
     script = [
         f"read_verilog {top}.v {WRAPPER}.v",
         part.family.synthesis.format(top=WRAPPER),
-        "tee -q -o area.json stat -json",
         "write_json netlist.json",
     ]
 
@@ -57,16 +58,18 @@ def synthesise(folder: Path, top: str, part: Part, progress: Progress) -> Synthe
             progress(f"Yosys: {step[1].lower()}")
 
     tools.run([tools.find("yosys"), "-p", "; ".join(script)], folder, "yosys.log", on_line)
-    statistics = json.loads((folder / "area.json").read_bytes())
+    netlist = json.loads((folder / "netlist.json").read_bytes())
+    pack_products(netlist["modules"][top])
+    (folder / "netlist.json").write_text(json.dumps(netlist))
     area = dict.fromkeys(RESOURCES, 0.0)
-    for cell, count in statistics["modules"][f"\\{top}"]["num_cells_by_type"].items():
+    for cell, count in Counter(cell["type"] for cell in netlist["modules"][top]["cells"].values()).items():
         if cell in part.family.cells:
             resource, share = part.family.cells[cell]
             area[resource] += count * share
         elif cell not in (*part.family.free, "$scopeinfo"):
             raise ToolError(f"Yosys left {count} cells of the kind {cell}, whose area is not known")
     whole = {name: int(amount) if amount.is_integer() else amount for name, amount in area.items()}
-    return Synthesised(whole, statistics["creator"].partition(" (")[0])
+    return Synthesised(whole, netlist["creator"].partition(" (")[0])
 
 
 def excess(area: Mapping[str, float], part: Part) -> list[str]:
