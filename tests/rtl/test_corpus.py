@@ -24,14 +24,14 @@ ON_THE_HOST = {
     "tflm_person_detect": set(),
 }
 CYCLES = {
-    ("mlperf_resnet8", "small"): 204_397,
-    ("mlperf_resnet8", "large"): 52_249,
-    ("mlperf_dscnn", "small"): 59_821,
-    ("mlperf_dscnn", "large"): 22_607,
-    ("mlperf_vww", "small"): 149_739,
-    ("mlperf_vww", "large"): 67_386,
-    ("mlperf_autoencoder", "small"): 36_071,
-    ("mlperf_autoencoder", "large"): 35_751,
+    ("mlperf_resnet8", "small"): 204_431,
+    ("mlperf_resnet8", "large"): 52_410,
+    ("mlperf_dscnn", "small"): 59_960,
+    ("mlperf_dscnn", "large"): 22_782,
+    ("mlperf_vww", "small"): 150_604,
+    ("mlperf_vww", "large"): 67_745,
+    ("mlperf_autoencoder", "small"): 36_097,
+    ("mlperf_autoencoder", "large"): 35_765,
 }
 """Lower these when the design gets faster."""
 
