@@ -38,7 +38,7 @@ class Capture:
     """The top module's `activity` during one run, as a logic analyser would take it."""
 
     start: int
-    """The run's first cycle, by the bus's clock: the one after the write that starts it."""
+    """The run's first cycle, by the bus's clock: the one after the write that starts it has been answered."""
     cycles: np.ndarray
     """Those in which `activity` was not 0, counted from `start`."""
     values: np.ndarray
@@ -98,7 +98,7 @@ class SimulatedBus(Bus):
     def write(self, offset: int, value: int) -> None:
         self._write(offset, value)
         if self._starts is not None and offset == CONTROL.offset and CONTROL.unpack(value)["start"]:
-            self._starts.append(self.simulated_cycles())
+            self._starts.append(self.simulated_cycles() + 1)
 
     def start_capture(self) -> None:
         self._starts = []

@@ -206,7 +206,7 @@ def test_features_of_the_schema_that_a_graph_cannot_hold(refusal):
             [
                 "this is a float model",
                 "systola quantize ",
-                "--calibration FILE -o mlperf_resnet8_float_int8.tflite",
+                "--calibration FILE -o model_int8.tflite",
             ],
         ),
         (
