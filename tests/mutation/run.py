@@ -17,7 +17,7 @@ from mutations import MUTATIONS
 ROOT = Path(__file__).parents[2]
 
 TESTS = [
-    *("-k", "tiny or test_requant_lane or test_multiplier"),
+    *("-k", "tiny or test_requant_lane or test_vector_lane or test_multiplier"),
     "tests/hw",
     *(f"tests/rtl/test_{name}.py" for name in ("transfers", "random_operators", "corner_cases", "registers")),
 ]
