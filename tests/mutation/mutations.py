@@ -1,4 +1,7 @@
-"""Deliberate faults: a file under hw/systola_hw, a piece of its text, and what replaces it."""
+"""Deliberate faults: a file under hw/systola_hw, a piece of its text, and what replaces it.
+
+Each must change the behaviour of `tiny`, which has one lane, or of a lane on its own.
+"""
 
 MUTATIONS = {
     "array: a product loses its top bit": ("matrix/array.py", "PRODUCT_BITS = 17", "PRODUCT_BITS = 16"),
@@ -63,10 +66,10 @@ MUTATIONS = {
         "tag.used, SHORTEST_PASS) - 1",
         "tag.used, SHORTEST_PASS) - 2",
     ),
-    "addresses: a lane beyond the last channel is written": (
+    "addresses: the next block drains from a row too early": (
         "vector/sequencer.py",
-        "(leftover > lane)",
-        "(leftover >= lane)",
+        "block_row.eq(row + 1)",
+        "block_row.eq(row)",
     ),
     "RAM: an access that spills takes one word": (
         "rams.py",
