@@ -17,9 +17,9 @@ from mutations import MUTATIONS
 ROOT = Path(__file__).parents[2]
 
 TESTS = [
-    *("-k", "tiny or test_requant_lane or test_vector_lane or test_multiplier"),
+    *("-k", "tiny or test_a_bad_transfer or test_fault_registers or _lane or test_multiplier"),
     "tests/hw",
-    *(f"tests/rtl/test_{name}.py" for name in ("transfers", "random_operators", "corner_cases", "registers")),
+    *(f"tests/rtl/test_{name}.py" for name in ("transfers", "fault_registers", "random_operators")),
 ]
 """Those of `make test` that need one simulator build at most."""
 
