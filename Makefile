@@ -2,9 +2,11 @@
 PYTHON ?= python3
 CONFIG ?= small
 PART ?= ecp5-85f
+SEED ?= 0
+SCALE ?= 50
 BIN := .venv/bin
 
-.PHONY: demo test lint bench verilog synth firmware formal mutate clean verilator test-tools
+.PHONY: demo test lint bench verilog synth firmware formal mutate fuzz clean verilator test-tools
 .NOTPARALLEL:
 
 demo: .venv/installed verilator
@@ -39,6 +41,9 @@ formal: .venv/installed-fpga
 
 mutate: .venv/installed-dev verilator test-tools
 	$(BIN)/python tests/mutation/run.py
+
+fuzz: .venv/installed-dev verilator
+	SYSTOLA_FUZZ_SEED="$(SEED)" SYSTOLA_FUZZ_SCALE="$(SCALE)" $(BIN)/python -m pytest --numprocesses auto -rP tests/fuzz
 
 clean:
 	rm -rf .venv .tools build dist .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
