@@ -1,6 +1,5 @@
 """Finds the first value on which the RTL, the golden model and the framework disagree."""
 
-import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from systola.compiler.pipeline import Compiled, compile_graph
+from systola.compiler.pipeline import Compiled
 from systola.errors import InputError
 from systola.frontends.oracle import (
     FRAMEWORKS,
@@ -20,6 +19,7 @@ from systola.frontends.oracle import (
 from systola.golden import run_graph
 from systola.golden.workings import workings
 from systola.graph.model import Graph
+from systola.runtime.debugging import exposing
 from systola.runtime.program import Program
 from systola_cli.runner import Runner
 from systola_cli.samples import Feeds, Samples
@@ -75,15 +75,6 @@ class Mismatch:
 
 def inner_tensors(graph: Graph) -> tuple[str, ...]:
     return tuple(name for node in graph.nodes for name in node.outputs)
-
-
-def exposing(program: Program, tensors: Sequence[str]) -> Program:
-    """The same model with these tensors as outputs too, so that fusion spares them."""
-    compiled = program._compiled
-    graph = dataclasses.replace(
-        compiled.graph, outputs=tuple(dict.fromkeys([*compiled.graph.outputs, *tensors]))
-    )
-    return Program(compile_graph(graph, compiled.config, compiled.arithmetic))
 
 
 def _differences(compiled: Compiled, source: str, values: np.ndarray, golden: np.ndarray) -> np.ndarray:
@@ -168,7 +159,7 @@ def first_mismatch(
     framework = _framework_tensors(model, compiled, samples) if model else None
     on_rtl = {}
     if runner:
-        on_rtl[UNFUSED_RTL] = runner.load(exposing(program, inner_tensors(compiled.graph)), len(samples))
+        on_rtl[UNFUSED_RTL] = runner.load(Program(exposing(compiled)), len(samples))
         on_rtl[RTL] = runner.load(program, len(samples))
     for number, feeds in enumerate(samples):
         sources = {FRAMEWORK: next(framework)} if framework else {}

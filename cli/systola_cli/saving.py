@@ -1,41 +1,36 @@
 """The files that commands write."""
 
 import io
-import os
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import click
 import numpy as np
 
 from systola.errors import InputError
 from systola.graph.model import Graph, Tensor
 from systola.runtime import files, tensors
+from systola.spec.config import PRESETS
 from systola_cli.samples import RAW_SUFFIXES, TEXT_SUFFIXES
 
 _ROW_DELIMITERS = {".csv": ",", ".tsv": "\t"}
 
 
-def check_target(path: Path, sources: Iterable[Path | None] = ()) -> None:
+def check_targets(paths: Iterable[Path | None], sources: Iterable[Path | None] = ()) -> None:
     """Refuses before the work a path that would fail after it, or that the command also reads."""
-    target = path.resolve()
-    if target.exists():
-        if not target.is_file():
-            raise InputError(f"cannot write {path}: it is a folder or a device; name a file")
-        if any(source and source.resolve() == target for source in sources):
-            raise InputError(f"cannot write {path}: this command also reads it; choose another name")
-    folder = next(parent for parent in target.parents if parent.exists())
-    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(f"cannot write {path}: {folder} is not a writable folder")
-
-
-def check_targets(paths: Iterable[Path | None], sources: Sequence[Path | None]) -> None:
+    config = click.get_current_context().params.get("config")
+    read = [*sources, Path(config) if config and config not in PRESETS else None]
     targets = set()
     for path in filter(None, paths):
-        check_target(path, sources)
+        files.check_writable(path)
+        if path.exists() and any(source and source.exists() and path.samefile(source) for source in read):
+            raise InputError(f"cannot write {path}: this command also reads it; choose another name")
         if path.resolve() in targets:
             raise InputError(f"cannot write {path} twice; give each file its own name")
         targets.add(path.resolve())
+    if folders := targets & {folder for target in targets for folder in target.parents}:
+        raise InputError(f"cannot write {folders.pop()} both as a file and as a folder")
 
 
 def _holds_one_output(path: Path) -> bool:
@@ -79,6 +74,8 @@ def save_outputs(path: Path, samples: Sequence[Mapping[str, np.ndarray]], graph:
     if not _holds_one_output(path):
         files.write(path, _archive(samples))
         return
+    suffix, contents = path.suffix.lower(), {}
     for name, target in zip(samples[0], output_paths(path, len(samples[0])), strict=True):
         tensor = graph.tensors[name] if graph else None
-        files.write(target, _single(path.suffix.lower(), [outputs[name] for outputs in samples], tensor))
+        contents[target] = _single(suffix, [outputs[name] for outputs in samples], tensor)
+    files.write_all(contents)

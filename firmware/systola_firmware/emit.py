@@ -122,6 +122,5 @@ def write(folder: Path, contents: Mapping[str, bytes]) -> list[Path]:
         ours = blob.MAGIC if path.suffix == ".bin" else _MARK.rstrip()
         if path.exists() and not (path.is_file() and ours in files.read(path, 2 * len(_MARK))):
             raise InputError(f"{path} was not written by Systola, and would be lost; choose another folder")
-    for path in paths:
-        files.write(path, contents[path.name])
+    files.write_all({path: contents[path.name] for path in paths})
     return paths

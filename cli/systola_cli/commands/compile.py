@@ -25,7 +25,7 @@ from systola_cli.options import COMPILER, PATH, Options, shared
 )
 def compile(options: Options, model: Path, output: Path, emit: str) -> None:
     """Save a program, which `run` takes in place of the model, or C for a firmware."""
-    saving.check_target(output / "main.c" if emit == "c" else output, [model])
+    saving.check_targets([output / "main.c" if emit == "c" else output], [model])
     program, _ = options.open_program(model)
     if emit == "c":
         program, written = _write_c(program, model, output)

@@ -9,6 +9,8 @@ import numpy as np
 from rich.columns import Columns
 from rich.text import Text
 
+from systola.runtime.debugging import exposing
+from systola.runtime.program import Program
 from systola_cli import comparison, reports, terminal
 from systola_cli.labels import Labels, Prediction
 from systola_cli.options import DEVICE, Options, shared
@@ -34,7 +36,7 @@ def demo(options: Options) -> None:
     program, config = options.open_program(DATA / "digits.tflite")
     graph = program._compiled.graph
     # Softmax saturates, and so would hide a small error in the scores that it reads.
-    program = comparison.exposing(program, graph.nodes[-1].inputs)
+    program = Program(exposing(program._compiled, graph.nodes[-1].inputs))
     digits = Labels(list("0123456789"), graph.tensors[graph.outputs[0]])
     with np.load(DATA / "samples.npz") as bundled:
         _, first_of_each = np.unique(bundled["y"], return_index=True)

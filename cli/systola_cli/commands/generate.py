@@ -35,8 +35,7 @@ def generate(options: Options, output: Path, name: str) -> None:
     saving.check_targets(targets, [])
     _log.info(f"Generating {describe(config)}. Yosys takes about 30 s longer on its first run.")
     texts = render(config, name, bench_program(config)) | {header.FILE_NAME: header.register_header()}
-    for target in targets:
-        files.write(target, texts[target.name].encode())
+    files.write_all({target: texts[target.name].encode() for target in targets})
     if options.json:
         terminal.say_json({"files": list(map(str, targets)), "top": name, "config": hardware(config)})
     else:

@@ -82,7 +82,7 @@ def quantize(
     check_mode(mode)
     if integer_io and Mode.NONE in mode:
         raise InputError("none and integer-io contradict each other: none leaves everything in float32")
-    saving.check_target(output, [model, *calibration])
+    saving.check_targets([output], [model, *calibration])
     source, suffix, config = quantizer.open_float(model), output.suffix.lower(), options.resolve_config()
     if suffix not in (source.suffix, quantizer.PROGRAM_SUFFIX):
         raise InputError(f"cannot write {output}: name a {source.suffix} or {quantizer.PROGRAM_SUFFIX} file")

@@ -8,9 +8,10 @@ from pathlib import Path
 import click
 from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-from systola.errors import InputError
+from systola.errors import InputError, SystolaError
+from systola.runtime import files
 from systola.spec.config import describe
-from systola_cli import terminal
+from systola_cli import saving, terminal
 from systola_cli.options import CONFIG, PATH, Options, shared
 from systola_hw.synthesis import flow, tools
 from systola_hw.synthesis.parts import PARTS, RESOURCES, Part
@@ -32,6 +33,24 @@ def _showing_steps() -> Iterator[flow.Progress]:
                 terminal.tell(stage)
 
         yield show
+
+
+@contextlib.contextmanager
+def _working_folder(output: Path | None) -> Iterator[Path]:
+    """`output` gets all its files at the end. If a tool fails, it only gains the logs, under other names."""
+    with tempfile.TemporaryDirectory(prefix="systola-") as scratch:
+
+        def keep(pattern: str, prefix: str = "") -> None:
+            if output:
+                made = filter(Path.is_file, Path(scratch).glob(pattern))
+                files.write_all({output / f"{prefix}{path.name}": path.read_bytes() for path in made})
+
+        try:
+            yield Path(scratch)
+        except SystolaError:
+            keep("*.log", "failed-")
+            raise
+        keep("*")
 
 
 def _describe(part: Part, synthesised: flow.Synthesised, routed: flow.Routed | None) -> list[tuple[str, str]]:
@@ -61,14 +80,13 @@ def synth(options: Options, name: str, route: bool, output: Path | None) -> None
     config, part = options.resolve_config(), PARTS[name]
     if route and not part.placement:
         raise InputError(f"{name} is synthesised only; drop --route, or choose an ECP5 part")
+    saving.check_targets([output and output / "netlist.json"])
     for tool in ("yosys", "nextpnr-ecp5")[: 1 + route]:
         tools.find(tool)
 
     from systola_hw.synthesis import sources  # The other commands must not pay for importing Amaranth.
 
-    with tempfile.TemporaryDirectory(prefix="systola-") as scratch, _showing_steps() as progress:
-        folder = output or Path(scratch)
-        folder.mkdir(parents=True, exist_ok=True)
+    with _working_folder(output) as folder, _showing_steps() as progress:
         progress("Generating Verilog")
         sources.write_sources(folder, config)
         progress("Starting Yosys; a build from pip takes minutes on its first run")

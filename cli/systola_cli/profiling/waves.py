@@ -1,11 +1,11 @@
 """Waves of chosen layers, from an inference repeated on a simulator with tracing."""
 
-import tempfile
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from systola.compiler.pipeline import Compiled
 from systola.errors import InputError
+from systola.runtime import files
 from systola.runtime.device import Device
 from systola.runtime.program import Program
 from systola.spec.config import Config
@@ -46,10 +46,10 @@ def write(
     for segment, capture in zip(timeline.segments, first.captures, strict=True):
         shift = capture.start - segment[0].start
         windows += [(start + shift, end + shift, start) for name, start, end, _ in segment if name in layers]
-    target, bus = path.resolve(), WaveBus(config)
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-        partial = Path(folder, "waves.fst")
-        with running_on(Device(bus), feed) as runner, bus.writing(partial, windows):
-            runner.load(program, 1)(feeds)
-        partial.replace(target)
+    bus = WaveBus(config)
+    with (
+        files.replacing(path) as (draft,),
+        running_on(Device(bus), feed) as runner,
+        bus.writing(draft, windows),
+    ):
+        runner.load(program, 1)(feeds)

@@ -70,9 +70,7 @@ class Sheet:
         elif self._lacks_line_end:
             writer.writerow([])
         writer.writerow(cells)
-        self._path.parent.mkdir(parents=True, exist_ok=True)
-        with self._path.open("ab") as file:
-            file.write(lines.getvalue().encode())
+        files.append(self._path, lines.getvalue().encode())
         self._is_new = self._lacks_line_end = False
         self.rows[str(row["point"])] = dict(zip(self._columns, cells, strict=True))
 

@@ -1,7 +1,7 @@
 """Every layer's tensors, from a program in which nothing is fused away."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,11 +27,12 @@ class LayerTensors:
 Debug = Callable[[LayerTensors], object]
 
 
-def unfused(compiled: Compiled) -> Compiled:
-    """With every computed tensor as an output, after the model's own."""
+def exposing(compiled: Compiled, tensors: Iterable[str] | None = None) -> Compiled:
+    """With these tensors as outputs after the model's own, so that fusion spares them. By default, all."""
     graph = compiled.graph
-    inner = [name for node in graph.nodes for name in node.outputs if name not in graph.outputs]
-    exposed = dataclasses.replace(graph, outputs=(*graph.outputs, *inner))
+    if tensors is None:
+        tensors = (name for node in graph.nodes for name in node.outputs)
+    exposed = dataclasses.replace(graph, outputs=tuple(dict.fromkeys([*graph.outputs, *tensors])))
     return compile_graph(exposed, compiled.config, compiled.arithmetic)
 
 

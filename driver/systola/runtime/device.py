@@ -236,7 +236,7 @@ class Device:
             raise InputError(f"debug is {debug!r}; give a function that takes a layer, or None")
         feed = self._choose_feed(feed)
         check_fits(program, self.config)
-        loaded = program if debug is None else Program(debugging.unfused(program._compiled))
+        loaded = program if debug is None else Program(debugging.exposing(program._compiled))
         with self._lock:
             self._check_open()
             self._models.append(Model(self, program._compiled.graph, loaded, feed, debug))

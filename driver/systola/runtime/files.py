@@ -3,8 +3,10 @@
 import contextlib
 import io
 import os
+import shutil
+import stat
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from systola.errors import InputError
@@ -18,6 +20,8 @@ _CHUNK = 1 << 24
 def as_path(path: PathLike) -> Path:
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"give the path of a file, not an object of type {type(path).__name__}")
+    if "\0" in os.fspath(path):
+        raise InputError(f"{path!r} is no path: it has a NUL character")
     return Path(path)
 
 
@@ -47,18 +51,86 @@ def read(path: PathLike, size: int = -1) -> bytes:
         return whole(file, _LARGEST, "any file") if size < 0 else file.read(size)
 
 
+@contextlib.contextmanager
+def _writing(path: PathLike) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def check_writable(path: Path) -> Path:
+    """Returns the nearest folder above it that exists."""
+    with _writing(path):
+        target = Path(os.path.realpath(path))
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise InputError(f"cannot write {path}: it is a folder or a device; name a file")
+            if not os.access(target, os.W_OK):
+                raise InputError(f"cannot write {path}: it is read-only")
+        folder = next(parent for parent in target.parents if parent.exists())
+        if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+            raise InputError(f"cannot write {path}: {folder} is not a writable folder")
+    return folder
+
+
+@contextlib.contextmanager
+def replacing(*paths: Path) -> Iterator[list[Path]]:
+    """Gives a draft to write for each path. Only when all are on the disk do they take the paths' places."""
+    targets, drafts = [Path(os.path.realpath(path)) for path in paths], list[Path]()
+
+    def move() -> None:
+        for path, target, draft in zip(paths, targets, drafts, strict=True):
+            with _writing(path):
+                if draft.exists():
+                    draft.replace(target)
+
+    with contextlib.ExitStack() as cleanup:
+        for path, target in zip(paths, targets, strict=True):
+            with _writing(path):
+                folder = tempfile.TemporaryDirectory(prefix=".systola-", dir=check_writable(path))
+                drafts.append(Path(cleanup.enter_context(folder), target.name))
+        yield drafts
+        for path, target, draft in zip(paths, targets, drafts, strict=True):
+            with _writing(path), draft.open("r+b") as file:
+                os.fsync(file)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                if target.exists():
+                    shutil.copymode(target, draft)
+        try:
+            move()
+        except KeyboardInterrupt:
+            move()
+            raise
+
+
+def write_all(contents: Mapping[Path, bytes]) -> None:
+    """All of the files, or none."""
+    with replacing(*contents) as drafts:
+        for (path, content), draft in zip(contents.items(), drafts, strict=True):
+            with _writing(path):
+                draft.write_bytes(content)
+
+
 def write(path: PathLike, content: bytes) -> None:
     """A failure leaves a file as it was. A pipe or a device is written in place."""
     target = as_path(path)
-    try:
+    with _writing(path):
         if target.exists() and not target.is_file():
             target.write_bytes(content)
-            return
-        target = target.resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            partial = Path(folder, target.name)
-            partial.write_bytes(content)
-            partial.replace(target)
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
+        else:
+            write_all({target: content})
+
+
+def append(path: Path, content: bytes) -> None:
+    """All of `content`, or nothing."""
+    if not path.exists():
+        return write(path, content)
+    with _writing(path), path.open("ab", buffering=0) as file:
+        size = file.tell()
+        try:
+            while content:
+                content = content[file.write(content) :]
+        except OSError:
+            file.truncate(size)
+            raise
