@@ -1,28 +1,33 @@
-"""Finds and runs the outside programs that Verilator's builds need."""
+"""Runs outside programs, and finds those that Verilator's builds need."""
 
 import os
 import re
 import shutil
 import subprocess
-import sysconfig
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from systola.errors import MissingToolError, ToolError
+from systola.tools import find_program
 
 INSTALL = {
     "verilator": "conda install -c conda-forge verilator, apt install verilator, or brew install verilator",
     "make": "apt install make, or xcode-select --install",
     "C++ compiler": "apt install g++, or xcode-select --install",
     "zlib and lz4": "conda install -c conda-forge zlib lz4-c, or apt install zlib1g-dev liblz4-dev",
-    "firmware": 'pip install ".[firmware]" in the checkout',
 }
 OLDEST_VERILATOR = (5, 6)
 
 
 def _missing(tool: str) -> MissingToolError:
     return MissingToolError(f"{tool} was not found; install it with {INSTALL[tool]}")
+
+
+def python_path() -> str:
+    """The PYTHONPATH under which another process imports what this one does."""
+    return os.pathsep.join(str(Path(entry).absolute()) for entry in sys.path)
 
 
 def run_tool(
@@ -58,13 +63,14 @@ class Verilator:
 
     @classmethod
     def find(cls) -> "Verilator":
-        """Looks among the Python environment's scripts first, as if it were activated, and then on PATH."""
-        found = shutil.which(
-            "verilator", path=os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-        )
+        found = find_program("verilator")
         if found is None:
             raise _missing("verilator")
         unversioned = cls(Path(found).resolve(), "")
+        if " " in str(unversioned.program):
+            raise MissingToolError(
+                f"Verilator cannot run from a path with spaces, {unversioned.program}; install it elsewhere"
+            )
         banner = unversioned.run(["--version"], timeout=60)
         version = re.search(r"(\d+)\.(\d+)", banner)
         if version is None or (int(version[1]), int(version[2])) < OLDEST_VERILATOR:

@@ -91,7 +91,7 @@ def verilator():
 @pytest.fixture
 def no_verilator(monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
-    monkeypatch.setattr("systola_sim.tools.sysconfig.get_path", lambda name: str(tmp_path))
+    monkeypatch.setattr("systola.tools.sysconfig.get_path", lambda name: str(tmp_path))
 
 
 @pytest.fixture

@@ -4,9 +4,7 @@ import filecmp
 import json
 import os
 import re
-import shutil
 import subprocess
-import sysconfig
 from pathlib import Path
 from unittest import mock
 
@@ -15,17 +13,16 @@ import pytest
 from support.corpus import unavailable
 from support.devices import CONFIGS, verilator_bus
 from systola import Config
-from systola.errors import MissingToolError
 from systola.spec import registers
 from systola.spec.registers import Access
+from systola.tools import find_program, search_path
 from systola_cli.bench_program import bench_program
 from systola_cli.main import invoke
 from systola_firmware.header import register_header
-from systola_sim.icarus import tools
+from systola_sim.verilog import verilog_for
 
 # YAML would read this name as a truth value.
 PLAIN = "--name on --config tiny --set array=2x2 --set dma=false --set bus_bits=128"
-SEARCH_PATH = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
 
 
 def call(*command, folder=None, **variables):
@@ -33,7 +30,7 @@ def call(*command, folder=None, **variables):
     result = subprocess.run(
         command,
         cwd=folder,
-        env=os.environ | {"PATH": SEARCH_PATH} | variables,
+        env=os.environ | {"PATH": search_path()} | variables,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,
@@ -43,14 +40,11 @@ def call(*command, folder=None, **variables):
 
 
 def program(name):
-    return shutil.which(name, path=SEARCH_PATH) or unavailable(f"needs {name}")
+    return find_program(name) or unavailable(f"needs {name}")
 
 
 def simulate(folder, *arguments):
-    try:
-        compiler, simulator = tools.find("iverilog"), tools.find("vvp")
-    except MissingToolError as error:
-        unavailable(str(error))
+    compiler, simulator = program("iverilog"), program("vvp")
     assert call(compiler, "-o", "bench.vvp", *arguments, folder=folder) == (0, "")
     return call(simulator, "bench.vvp", folder=folder)
 
@@ -60,7 +54,7 @@ def rtl(tmp_path_factory):
     """Two cores in one folder: `systola` is tiny, and `on` is as unlike it as is cheap."""
     folder = tmp_path_factory.mktemp("generated") / "my rtl"
     assert invoke(["generate", "-o", str(folder), *PLAIN.split()]) == 0
-    simulated = tools.verilog_for(CONFIGS["tiny"]).read_text()
+    simulated = verilog_for(CONFIGS["tiny"]).read_text()
     with mock.patch("systola_hw.integration.files.to_verilog", return_value=simulated):
         assert invoke(["generate", "-o", str(folder), "--config", "tiny"]) == 0
     return folder

@@ -152,8 +152,8 @@ def test_a_mistake_in_the_command_leaves_no_rows(systola, digits, flags, phrase)
 @pytest.mark.parametrize(
     ("flags", "phrase"),
     [
-        (("--plot", "p.png"), "[plot]"),
-        (("--scheduler", "unused"), "[dask]"),
+        (("--plot", "p.png"), "matplotlib>="),
+        (("--scheduler", "unused"), "dask[distributed]"),
         (("--backend", "verilator", *HERE), "verilator"),
     ],
 )

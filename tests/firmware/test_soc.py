@@ -146,7 +146,7 @@ def test_a_firmware_that_goes_astray_is_stopped(statement, error, message, boot)
 
 
 def test_a_missing_compiler_says_what_to_install(monkeypatch):
-    monkeypatch.setattr(shutil, "which", lambda name: None)
+    monkeypatch.setattr(shutil, "which", lambda name, path: None)
     monkeypatch.setitem(sys.modules, "ziglang", None)
-    with pytest.raises(MissingToolError, match=r'pip install "\.\[firmware\]"'):
+    with pytest.raises(MissingToolError, match=r"pip install .*ziglang"):
         toolchain.CrossCompiler.find()

@@ -119,7 +119,7 @@ def test_external_data_must_stay_inside_the_models_folder(with_external_data, tm
 
 def test_a_missing_package_comes_with_its_install_command(with_external_data, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
-    with pytest.raises(MissingToolError, match=r'pip install "\.\[onnx\]"'):
+    with pytest.raises(MissingToolError, match=r'pip install "onnx>=.*" onnxruntime=='):
         read_model(with_external_data)
 
 

@@ -1,10 +1,12 @@
 """The cache of built simulators."""
 
+import importlib
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,49 +16,141 @@ import systola_hw
 from support.devices import verilator_bus
 from systola import Config, Device
 from systola.errors import MissingToolError, ToolError
-from systola_sim import build
+from systola_sim import build, verilog
 from systola_sim.cache import cached
+from systola_sim.soc.simulator import simulator_for
 from systola_sim.tools import Verilator
 from systola_sim.verilator_bus import VerilatorBus
 
+VERILATOR = """#!/bin/sh
+home=${0%/*}
+case $1 in
+    --version) cat "$home/version" ;;
+    --getenv) echo "$home" ;;
+    *)
+        echo "$PWD $*" >> "$home/builds"
+        while [ "$1" != -o ]; do shift; done
+        mkdir obj_dir && cp systola.v "obj_dir/$2"
+esac
+"""
+"""A stand-in whose simulator is a copy of the Verilog."""
+CACHED = {
+    "verilator": build.library_for,
+    "waves": lambda config: build.library_for(config, waves=True),
+    "icarus": verilog.verilog_for,
+    "soc": simulator_for,
+}
+each_cached_file = pytest.mark.parametrize("get", CACHED.values(), ids=CACHED)
+
 
 @pytest.fixture
-def builds(monkeypatch, tmp_path):
-    """The libraries built so far, by a builder that only makes an empty file."""
+def home(monkeypatch, tmp_path):
+    """The folder of a stand-in for Verilator, which the driver finds. The cache is empty."""
+    home = tmp_path / "bin"
+    (home / "include").mkdir(parents=True)
+    (home / "include" / "verilated.mk").write_text("CXX = true\n")
+    (home / "version").write_text("Verilator 5.040")
+    (home / "verilator").write_text(VERILATOR)
+    (home / "verilator").chmod(0o755)
+    monkeypatch.setattr("systola.tools.sysconfig.get_path", lambda name: str(home))
+    monkeypatch.setenv("SYSTOLA_CACHE", str(tmp_path / "my cache"))
+    return home
+
+
+@pytest.fixture
+def exports(home, monkeypatch):
+    """The configs whose Verilog was written, by a stand-in."""
     made = []
-    monkeypatch.setenv("SYSTOLA_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(Verilator, "find", lambda: Verilator(Path("verilator"), "5.040"))
-    monkeypatch.setattr(
-        build, "_build", lambda config, verilator, library, waves: made.append(library) or library.touch()
-    )
+    monkeypatch.setattr(verilog, "_export", lambda config: made.append(config) or "whole")
     return made
 
 
+def edited_copy(package, monkeypatch, folder):
+    copy = shutil.copytree(package.__path__[0], folder / package.__name__)
+    monkeypatch.setattr(package, "__path__", [str(copy)])
+    return copy
+
+
+@each_cached_file
 @pytest.mark.parametrize(
     ("package", "source"), [(systola_hw, "matrix/array.py"), (systola.spec, "commands.py")]
 )
-def test_an_edit_to_the_source_rebuilds_the_simulator(package, source, builds, monkeypatch, tmp_path):
-    build.library_for(Config())
-    copy = shutil.copytree(package.__path__[0], tmp_path / "copy")
-    monkeypatch.setattr(package, "__path__", [str(copy)])
-    build.library_for(Config())
-    assert len(builds) == 1
+def test_an_edit_to_the_source_gives_a_new_file(get, package, source, exports, monkeypatch, tmp_path):
+    first = get(Config())
+    copy = edited_copy(package, monkeypatch, tmp_path)
+    (copy / ".#array.py").symlink_to("an editor's lock")
+    assert (get(Config()), len(exports)) == (first, 1)
     (copy / source).write_text((copy / source).read_text().replace("+", "-", 1))
-    assert build.library_for(Config()).stem == builds[1].stem != builds[0].stem
+    assert (get(Config()) != first, len(exports)) == (True, 2)
 
 
-def test_other_hardware_or_tools_need_a_build_but_other_memory_does_not(builds, monkeypatch):
-    build.library_for(Config())
-    build.library_for(Config.preset("small", memory={"latency": 5}))
-    assert len(builds) == 1
-    build.library_for(Config(weight_kib=31))
-    monkeypatch.setattr(Verilator, "find", lambda: Verilator(Path("verilator"), "5.042"))
-    build.library_for(Config())
-    assert len(set(builds)) == 3
+def test_a_build_takes_the_source_on_disk_and_not_what_was_imported(home, monkeypatch, tmp_path):
+    importlib.import_module("systola_hw.export")
+    copy = edited_copy(systola_hw, monkeypatch, tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    (copy / "export.py").write_text("def to_verilog(config): return f'edited {config.dma}'")
+    assert build.library_for(Config(dma=False)).read_text() == "edited False"
+    (copy / "export.py").write_text("\n\nm.d.sync +=")
+    with pytest.raises(ToolError, match=r'(?s)export\.py", line 3.*SyntaxError'):
+        build.library_for(Config())
 
 
-def test_waves_have_a_library_of_their_own(builds):
-    assert build.library_for(Config(), waves=True) != build.library_for(Config())
+@each_cached_file
+def test_other_hardware_needs_a_new_file_but_other_memory_does_not(get, exports):
+    assert get(Config()) == get(Config.preset("small", memory={"latency": 5}))
+    assert len({get(Config()), get(Config(weight_kib=31)), get(Config(dma=False))}) == 3
+
+
+def test_each_simulator_and_each_verilator_has_a_build_but_they_share_the_verilog(home, exports):
+    paths = {get(Config()) for get in CACHED.values()}
+    (home / "version").write_text("Verilator 5.042")
+    assert (len({*paths, build.library_for(Config())}), len(exports)) == (5, 1)
+
+
+@each_cached_file
+def test_a_cache_in_which_everything_is_damaged_is_filled_again(get, exports):
+    path = get(Config())
+    for file in path.parent.iterdir():
+        file.write_text("who")
+    path.with_suffix(".partial").write_text("of a build that was killed")
+    assert (get(Config()).read_text(), len(exports)) == ("whole", 2)
+
+
+@each_cached_file
+def test_two_that_ask_at_once_build_once(get, home, exports):
+    with ThreadPoolExecutor(2) as pool:
+        assert [path.read_text() for path in pool.map(get, [Config()] * 2)] == ["whole"] * 2
+    assert len(exports) == 1
+    assert get is verilog.verilog_for or len((home / "builds").read_text().splitlines()) == 1
+
+
+@each_cached_file
+def test_a_cache_that_cannot_be_made_says_what_to_set(get, exports, tmp_path):
+    (tmp_path / "my cache").touch()
+    with pytest.raises(ToolError, match="set SYSTOLA_CACHE"):
+        get(Config())
+    assert exports == []
+
+
+@pytest.mark.parametrize("get", [build.library_for, simulator_for])
+def test_make_never_works_in_a_path_with_spaces(get, home, exports, monkeypatch, tmp_path):
+    (tmp_path / "my files").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "my files"))
+    assert get(Config()).parent == tmp_path / "my cache"
+    assert "/my " not in (home / "builds").read_text()
+
+
+def test_a_verilator_in_a_path_with_spaces_counts_as_missing(home, tmp_path):
+    (home / "verilator").symlink_to((home / "verilator").rename(tmp_path / "my verilator"))
+    with pytest.raises(MissingToolError, match=r"cannot run from a path with spaces, .*my verilator"):
+        Verilator.find()
+
+
+def test_a_missing_compiler_is_named_before_any_work(home, exports):
+    (home / "include" / "verilated.mk").write_text("CXX = no-such-compiler\n")
+    with pytest.raises(MissingToolError, match=r"C\+\+ compiler was not found.*apt install g\+\+"):
+        build.library_for(Config())
+    assert exports == []
 
 
 def test_waves_without_zlib_say_what_to_install(tmp_path, monkeypatch):
@@ -70,15 +164,9 @@ def test_waves_without_zlib_say_what_to_install(tmp_path, monkeypatch):
         Verilator(tmp_path / "bin" / "verilator", "5.040").compression_arguments()
 
 
-def test_a_library_that_cannot_be_loaded_is_named(builds):
+def test_a_library_that_cannot_be_loaded_is_named(exports):
     with pytest.raises(ToolError, match=r"delete .*\.so to have it rebuilt"):
         VerilatorBus(Config())
-
-
-def test_a_cache_that_cannot_be_made_says_what_to_set(builds, tmp_path):
-    (tmp_path / "cache").touch()
-    with pytest.raises(ToolError, match="set SYSTOLA_CACHE"):
-        build.library_for(Config())
 
 
 def whole(target):
@@ -155,9 +243,7 @@ def test_a_truncated_simulator_never_reaches_the_loader(monkeypatch, tmp_path):
     config = Config.preset("tiny")
     original = build.library_for(config)
     monkeypatch.setenv("SYSTOLA_CACHE", str(tmp_path / "a cache"))
-    monkeypatch.setattr(
-        build, "_build", lambda config, verilator, library, waves: shutil.copy(original, library)
-    )
+    monkeypatch.setattr(build, "cached", lambda path, _: cached(path, lambda to: shutil.copy(original, to)))
     os.truncate(build.library_for(config), original.stat().st_size // 100)
     assert Device(VerilatorBus(config)).config == config
 
@@ -178,23 +264,6 @@ def test_a_read_only_cache_serves_what_it_has_and_refuses_the_rest_before_buildi
         finally:
             os.seteuid(user)
             folder.chmod(0o700)
-
-
-def test_make_never_works_in_a_path_with_spaces(monkeypatch, tmp_path):
-    def run(self, arguments, *, timeout, folder):
-        (folder / "obj_dir").mkdir()
-        (folder / "obj_dir" / "model.so").write_text(f"{folder} {' '.join(arguments)}")
-
-    spaced = tmp_path / "my files"
-    spaced.mkdir()
-    monkeypatch.setenv("SYSTOLA_CACHE", str(spaced))
-    monkeypatch.setattr(tempfile, "tempdir", str(spaced))
-    monkeypatch.setattr("systola_hw.export.to_verilog", lambda config: "")
-    monkeypatch.setattr(Verilator, "find", lambda: Verilator(Path("verilator"), "5.040"))
-    monkeypatch.setattr(Verilator, "build_tool", lambda self, tool: tool)
-    monkeypatch.setattr(Verilator, "run", run)
-    library = build.library_for(Config())
-    assert (library.parent, "my files" in library.read_text()) == (spaced, False)
 
 
 def test_a_warm_start_does_not_even_import_amaranth():

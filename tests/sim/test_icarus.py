@@ -2,23 +2,22 @@
 
 import contextlib
 import re
-import shutil
 import sys
 from xml.etree import ElementTree
 
 import pytest
 
-import systola_hw
 from support.devices import CONFIGS, assert_runs_exactly, icarus_bus, icarus_tools, program_for, verilator_bus
 from support.streams import NO_WAITS, Arena, transfer
 from support.tflite_builder import GraphBuilder, random_feeds, save_tflite
-from systola import Config, Device
+from systola import Device
 from systola.errors import DeviceError, MissingToolError, ToolError
 from systola.spec import registers
 from systola.spec.commands import Engine, Region, encode
 from systola.spec.registers import Fault, Source
 from systola_cli.main import invoke
 from systola_sim.icarus import tools
+from systola_sim.verilog import verilog_for
 
 TINY = CONFIGS["tiny"]
 
@@ -100,7 +99,7 @@ def test_faults_and_a_reset_in_mid_run_leave_no_x_and_the_next_run_exact(bus):
 
 
 def test_the_register_port_keeps_the_rules_of_axi_lite(tmp_path):
-    with icarus_tools().start(tools.verilog_for(TINY), "sim.register_port_bench", tmp_path) as process:
+    with icarus_tools().start(verilog_for(TINY), "sim.register_port_bench", tmp_path) as process:
         process.wait()
     log = (tmp_path / tools.LOG).read_text()
     cases = ElementTree.parse(tmp_path / "results.xml").findall(".//testcase")
@@ -134,19 +133,8 @@ def test_closing_ends_the_simulator(bus):
 def test_a_missing_program_or_package_is_named_with_its_install_command(monkeypatch):
     icarus_tools()
     monkeypatch.setitem(sys.modules, "cocotb_tools", None)
-    with pytest.raises(MissingToolError, match=re.escape('pip install ".[cocotb]"')):
+    with pytest.raises(MissingToolError, match=r'pip install "cocotb.*" cocotbext-axi'):
         Device.open("icarus", TINY)
     monkeypatch.setattr("shutil.which", lambda *arguments, **options: None)
     with pytest.raises(MissingToolError, match=r"iverilog.*apt install iverilog"):
         Device.open("icarus", TINY)
-
-
-def test_an_edit_to_the_source_or_the_bus_master_gives_new_verilog(monkeypatch, tmp_path):
-    monkeypatch.setenv("SYSTOLA_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr("systola_hw.export.to_verilog", lambda config: "")
-    first = tools.verilog_for(TINY)
-    copy = shutil.copytree(systola_hw.__path__[0], tmp_path / "copy")
-    monkeypatch.setattr(systola_hw, "__path__", [str(copy)])
-    assert tools.verilog_for(TINY) == first != tools.verilog_for(Config.preset("tiny", dma=False))
-    (copy / "parts.py").write_text((copy / "parts.py").read_text().replace("+", "-", 1))
-    assert tools.verilog_for(TINY) != first

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from systola.errors import InputError, MissingToolError
 from systola.runtime import files
+from systola.tools import install_command
 from systola_cli.sweeping.points import Point
 from systola_cli.sweeping.sheet import text
 
@@ -19,7 +20,7 @@ def check_possible(path: Path) -> None:
     if path.suffix.lower() not in (".png", ".svg"):
         raise InputError(f"cannot plot to {path}: its name must end in .png or .svg")
     if importlib.util.find_spec("matplotlib") is None:
-        raise MissingToolError('--plot needs Matplotlib; install it with pip install ".[plot]"')
+        raise MissingToolError(f"--plot needs Matplotlib; install it with {install_command('plot')}")
 
 
 def write(path: Path, results: Sequence[tuple[Point, int | None]], varied: Sequence[str], label: str) -> None:

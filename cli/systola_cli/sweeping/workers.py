@@ -9,6 +9,7 @@ from collections.abc import Generator, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 
 from systola.errors import InputError, MissingToolError, ToolError
+from systola.tools import install_command
 from systola_cli.sweeping.points import Point, Row, evaluate
 
 Rows = Generator[Row, None, None]
@@ -59,7 +60,7 @@ def on_cluster(points: Sequence[Point], scheduler: str) -> Rows:
     try:
         import distributed
     except ImportError:
-        raise MissingToolError('--scheduler needs Dask; install it with pip install ".[dask]"') from None
+        raise MissingToolError(f"--scheduler needs Dask; install it with {install_command('dask')}") from None
     with _surviving_closed_pipes():
         try:
             client = distributed.Client(scheduler, set_as_default=False)

@@ -10,6 +10,7 @@ from systola.frontends.imported import Imported
 from systola.frontends.tflite import container, reader
 from systola.graph.model import Graph
 from systola.graph.validate import place
+from systola.tools import install_command
 
 __all__ = [
     "import_file",
@@ -75,7 +76,9 @@ def is_onnx(path: Path, content: bytes) -> bool:
 
 def _import_onnx(path: Path, content: bytes) -> Imported:
     if importlib.util.find_spec("onnx") is None:
-        raise MissingToolError('reading an .onnx file needs the onnx package; run: pip install ".[onnx]"')
+        raise MissingToolError(
+            f"reading an .onnx file needs the onnx package; run: {install_command('onnx')}"
+        )
     from systola.frontends.onnx import file
     from systola.frontends.onnx import reader as onnx_reader
 

@@ -13,6 +13,7 @@ from systola.quant.modes import Mode, check_mode
 from systola.quantizer.formats import Role, choose_formats, measure_ranges
 from systola.quantizer.source import Quantized, Source, Tensors
 from systola.quantizer.tflite import FloatTflite
+from systola.tools import install_command
 
 __all__ = ["PROGRAM_SUFFIX", "Quantized", "Source", "open_float", "quantize", "settle_mode"]
 
@@ -30,7 +31,7 @@ def open_float(path: Path) -> Source:
             from systola.quantizer.onnx.qdq import FloatOnnx
         except ModuleNotFoundError as error:
             raise MissingToolError(
-                f'an .onnx file needs {error.name}; in the source folder, run: pip install ".[onnx]"'
+                f"an .onnx file needs {error.name}; run: {install_command('onnx')}"
             ) from None
         return FloatOnnx(path, content)
 

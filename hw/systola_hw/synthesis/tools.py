@@ -1,24 +1,19 @@
 """Finds and runs Yosys and nextpnr."""
 
-import os
-import shutil
 import subprocess
-import sysconfig
 from collections import deque
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from systola.errors import MissingToolError, ToolError
-
-INSTALL = 'pip install ".[fpga]"'
+from systola.tools import find_program, install_command
 
 
 def find(tool: str) -> str:
     """A native build if there is one, as it is the faster; otherwise the one from pip."""
-    path = os.pathsep.join([sysconfig.get_path("scripts"), *os.get_exec_path()])
-    found = shutil.which(tool, path=path) or shutil.which(f"yowasp-{tool}", path=path)
+    found = find_program(tool, f"yowasp-{tool}")
     if found is None:
-        raise MissingToolError(f"{tool} was not found; put it on PATH, or in Systola's folder run: {INSTALL}")
+        raise MissingToolError(f"{tool} was not found; put it on PATH, or run: {install_command('fpga')}")
     return found
 
 

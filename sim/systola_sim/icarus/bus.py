@@ -16,6 +16,7 @@ from systola.spec.config import Config
 from systola_sim.bus import ACCESS_CYCLES, RESET_CYCLES, SimulatedBus, check_access
 from systola_sim.icarus import tools
 from systola_sim.icarus.messages import DESCRIPTOR, Message, Setup
+from systola_sim.verilog import verilog_for
 
 
 def _end(process: subprocess.Popen[bytes], bench: Connection, folder: tempfile.TemporaryDirectory) -> None:
@@ -34,7 +35,7 @@ class IcarusBus(SimulatedBus):
 
     def __init__(self, config: Config) -> None:
         super().__init__()
-        cocotb, verilog = tools.Cocotb(), tools.verilog_for(config)
+        cocotb, verilog = tools.Cocotb(), verilog_for(config)
         folder = tempfile.TemporaryDirectory(prefix="systola-")
         self._log = Path(folder.name, tools.LOG)
         self._bench, theirs = multiprocessing.Pipe()

@@ -2,7 +2,6 @@
 
 import importlib
 import io
-import logging
 import subprocess
 import tempfile
 from collections.abc import Callable
@@ -11,28 +10,26 @@ from types import ModuleType
 from typing import Any
 
 from systola.errors import DeviceError, DeviceTimeoutError, InputError, MissingToolError, ToolError
-from systola.spec.config import Config, describe
+from systola.spec.config import Config
+from systola.tools import install_command
 from systola_sim import build
-from systola_sim.cache import cache_folder, cached
 from systola_sim.soc.memory_map import ADDRESSES, RAM_BASE, RAM_BYTES
-from systola_sim.tools import INSTALL, Verilator
 
 _RTL = [Path(__file__).with_name("rtl") / name for name in ("soc.v", "ram.v", "axi_to_ram.v", "clock.cpp")]
 _CPU = "VexRiscv_Full.v"
 """RV32IM, with 4 KiB caches and a cycle counter."""
-
-_log = logging.getLogger("systola")
 
 
 def _from_extra(module: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError:
-        raise MissingToolError(f"the SoC needs {module}; install it with {INSTALL['firmware']}") from None
+        raise MissingToolError(
+            f"the SoC needs {module}; install it with {install_command('firmware')}"
+        ) from None
 
 
 def simulator_for(config: Config) -> Path:
-    verilator = Verilator.find()
     sources = [*_RTL, Path(_from_extra("pythondata_cpu_vexriscv").data_location, _CPU)]
     arguments = [
         *("--cc", "--exe", "--build", "--top-module", "soc", "-o", "soc", "--timescale", "1ns/1ps"),
@@ -44,13 +41,7 @@ def simulator_for(config: Config) -> Path:
         *build.OPTIMISING,
         *build.MAKE_FLAGS,
     ]
-
-    def verilate(target: Path) -> None:
-        _log.info(f"Building the SoC for {describe(config)}. This takes a minute or two, once.")
-        build.verilate(config, verilator, arguments, sources, target)
-
-    digest = build.key(config, verilator, arguments, sources)
-    return cached(cache_folder() / f"soc-{config.rows}x{config.columns}-{digest}", verilate)
+    return build.simulator(config, arguments, sources, title="the SoC", file_name="soc-{}")
 
 
 def open_elf(path: Path) -> Any:

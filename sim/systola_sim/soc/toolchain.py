@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from systola.errors import MissingToolError
+from systola.tools import find_program, install_command
 from systola_sim.soc.memory_map import ADDRESSES, RAM_BASE, RAM_BYTES
-from systola_sim.tools import INSTALL, run_tool
+from systola_sim.tools import run_tool
 
 STRICT = ("-std=c99", "-Wall", "-Wextra", "-Werror", "-pedantic")
 _SMALL = (
@@ -30,7 +31,7 @@ class CrossCompiler:
 
     @classmethod
     def gcc(cls) -> "CrossCompiler | None":
-        found = next(filter(None, map(shutil.which, _GCC_NAMES)), None)
+        found = find_program(*_GCC_NAMES)
         # Under version 2.2 the base set has the CSR instructions, so GCCs old and new find their libgcc.
         flags = ("-march=rv32im", "-misa-spec=2.2", "-mabi=ilp32")
         return cls(found, (found, *flags), ("-nostdlib", "-lgcc")) if found else None
@@ -45,7 +46,9 @@ class CrossCompiler:
     def find(cls) -> "CrossCompiler":
         found = cls.gcc() or cls.zig()
         if found is None:
-            raise MissingToolError(f"no RISC-V compiler was found; install one with {INSTALL['firmware']}")
+            raise MissingToolError(
+                f"no RISC-V compiler was found; install one with {install_command('firmware')}"
+            )
         return found
 
     def run(self, arguments: Sequence[str], folder: Path) -> None:
