@@ -17,7 +17,7 @@ UNTOUCHED = 0x5A
 SOURCE = np.random.default_rng(0).integers(0, 256, SIZE, np.uint8)
 
 
-def start_copy(bus, load, store, feed="dma"):
+def start_copy(bus, load, store, feed="dma", command_bytes=None):
     """Returns the driver's run, which has just started, and the output region."""
     npu = Npu(bus, MemoryModel())
     stream = commands.encode(Engine.LOAD, load, (0, 0, 0, 0)) + commands.encode(
@@ -25,6 +25,8 @@ def start_copy(bus, load, store, feed="dma"):
     )
     contents = dict.fromkeys(Region, np.full(SIZE, UNTOUCHED, np.uint8))
     contents[Region.COMMANDS] = np.frombuffer(commands.terminate(stream, npu.config.bus_bits // 8), np.uint8)
+    if command_bytes:
+        contents[Region.COMMANDS] = np.resize(contents[Region.COMMANDS], command_bytes)
     contents[Region.INPUT] = SOURCE
     buffers = {}
     for region, content in contents.items():
@@ -35,8 +37,8 @@ def start_copy(bus, load, store, feed="dma"):
     return run, buffers[Region.OUTPUT].data
 
 
-def copy(bus, load, store, feed="dma"):
-    run, output = start_copy(bus, load, store, feed)
+def copy(bus, load, store, feed="dma", command_bytes=None):
+    run, output = start_copy(bus, load, store, feed, command_bytes)
     for _ in run:
         pass
     return output
@@ -110,3 +112,9 @@ def test_a_bad_transfer_is_a_fault_that_names_its_engine(engine, arguments, mess
     with pytest.raises(DeviceError, match=f"{engine} command 0 {message}"):
         copy(bus, **good | {engine: bad}, feed=feed)
     np.testing.assert_array_equal(copy(bus, **good, feed=feed)[:8], SOURCE[:8])
+
+
+def test_the_command_region_may_be_longer_than_any_transfer():
+    load, store = transfer(Region.INPUT, 0, 64), transfer(Region.OUTPUT, 0, 64)
+    output = copy(verilator_bus("tiny"), load, store, command_bytes=(1 << commands.ADDRESS_BITS) + 8)
+    np.testing.assert_array_equal(output[:64], SOURCE[:64])

@@ -19,11 +19,12 @@ class Splitter(wiring.Component):
     Every burst of the device comes from here, and only after it was found to lie inside its region.
     """
 
-    def __init__(self, beat_bytes: int) -> None:
+    def __init__(self, beat_bytes: int, length_bits: int = ADDRESS_BITS) -> None:
         self._beat_bytes, self._block = beat_bytes, BURST_BEATS * beat_bytes
+        transfer = data.StructLayout(layout(Transfer).members | {"length": length_bits})
         super().__init__(
             {
-                "commands": In(stream.Signature(layout(Transfer))),
+                "commands": In(stream.Signature(transfer)),
                 "regions": In(REGIONS),
                 "pieces": Out(stream.Signature(piece_layout(beat_bytes))),
                 "fault": Out(FAULT),
@@ -33,7 +34,7 @@ class Splitter(wiring.Component):
     def elaborate(self, platform: Any) -> Module:
         m = Module()
         piece = self.pieces.payload
-        row = Signal(layout(Transfer), reset_less=True)
+        row = Signal(self.commands.payload.shape(), reset_less=True)
         region = Signal(REGIONS.elem_shape, reset_less=True)
         moved = Signal.like(row.length)
         offset = named(m, "offset", (row.offset + moved)[:32])

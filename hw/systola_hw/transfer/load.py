@@ -41,7 +41,8 @@ class Fetcher(wiring.Component):
 
     def elaborate(self, platform: Any) -> Module:
         m = Module()
-        m.submodules.splitter = splitter = Splitter(self._beat_bytes)
+        size = self.regions[Region.COMMANDS].size
+        m.submodules.splitter = splitter = Splitter(self._beat_bytes, length_bits=len(size))
         m.submodules.queue = queue = Queue(8 * self._beat_bytes, FETCH_QUEUE_BEATS)
         connect(m, flipped(self.beats), queue.i)
         connect(m, queue.o, flipped(self.commands))
@@ -57,7 +58,7 @@ class Fetcher(wiring.Component):
             splitter.regions.eq(self.regions),
             splitter.commands.valid.eq(~started),
             splitter.commands.payload.region.eq(Region.COMMANDS),
-            splitter.commands.payload.length.eq(self.regions[Region.COMMANDS].size),
+            splitter.commands.payload.length.eq(size),
             splitter.commands.payload.rows.eq(1),
             self.pieces.payload.eq(splitter.pieces.payload),
             self.pieces.payload.fetch.eq(1),
