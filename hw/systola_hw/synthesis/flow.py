@@ -9,7 +9,6 @@ from pathlib import Path
 
 from systola.errors import InputError, ToolError
 from systola_hw.synthesis import tools
-from systola_hw.synthesis.packing import pack_products
 from systola_hw.synthesis.parts import RESOURCES, Part
 from systola_hw.synthesis.wrapper import WRAPPER
 
@@ -59,8 +58,9 @@ def synthesise(folder: Path, top: str, part: Part, progress: Progress) -> Synthe
 
     tools.run([tools.find("yosys"), "-p", "; ".join(script)], folder, "yosys.log", on_line)
     netlist = json.loads((folder / "netlist.json").read_bytes())
-    pack_products(netlist["modules"][top])
-    (folder / "netlist.json").write_text(json.dumps(netlist))
+    if part.family.pack:
+        part.family.pack(netlist["modules"][top])
+        (folder / "netlist.json").write_text(json.dumps(netlist))
     area = dict.fromkeys(RESOURCES, 0.0)
     for cell, count in Counter(cell["type"] for cell in netlist["modules"][top]["cells"].values()).items():
         if cell in part.family.cells:

@@ -1,7 +1,10 @@
 """The FPGAs that can be targeted, and how their cells count."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Any
+
+from systola_hw.synthesis.packing import pack_products
 
 RESOURCES = {"luts": "LUTs", "flip_flops": "flip-flops", "dsps": "DSPs", "brams": "block RAMs"}
 
@@ -14,6 +17,8 @@ class Family:
     """The resource that each kind of cell takes, and how much of it."""
     free: tuple[str, ...] = ()
     """Cells that take none: wide multiplexers and carry logic, which sit beside LUTs."""
+    pack: Callable[[dict[str, Any]], None] | None = None
+    """Edits the core's module in Yosys's netlist."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ _ECP5 = Family(
         "DP16KD": ("brams", 1),
     },
     free=("PFUMX", "L6MUX21"),
+    pack=pack_products,
 )
 _XC7 = Family(
     "synth_xilinx -family xc7 -flatten -top {top}",
