@@ -84,6 +84,9 @@ def test_the_constructor_points_to_preset_for_memory_settings():
     [
         (b"rows = ", "npu.toml is not a TOML file in UTF-8"),
         (b"\xff\xfe", "npu.toml is not a TOML file in UTF-8"),
+        pytest.param(b"#" * 16_385, "npu.toml: it has over 16,384 characters", id="long"),
+        pytest.param(b"rows = " + b"[" * 5000, "npu.toml nests too deeply", id="lists"),
+        pytest.param(b"a." * 3000 + b"a = 1", "npu.toml nests too deeply", id="tables"),
         (b"rows = 5", "npu.toml: rows is 5"),
         (b'name = "mine"', "npu.toml: there is no setting 'name'"),
         (b'preset = "huge"', "npu.toml: there is no preset 'huge'; choose tiny, small, large"),

@@ -16,6 +16,8 @@ ENGINE_QUEUE_WORDS = 128
 FETCH_QUEUE_BEATS = 4 * BURST_BEATS
 MARK_QUEUE_DEPTH = 32
 MARK_WORDS = 7
+FILE_LIMIT = 1 << 14
+"""In characters. The TOML parser's memory grows with the square of a dotted key's length."""
 
 HARDWARE: dict[str, Collection[int]] = {
     "rows": (2, 4, 8, 16, 32),
@@ -147,13 +149,19 @@ def resolve(config: ConfigLike) -> Config:
     if isinstance(config, str) and config in PRESETS:
         return PRESETS[config]
     try:
-        settings = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+        with Path(config).open(encoding="utf-8-sig") as file:
+            text = file.read(FILE_LIMIT + 1)
+        if len(text) > FILE_LIMIT:
+            raise InputError(f"it has over {FILE_LIMIT:,} characters, the limit for a config")
+        settings = tomllib.loads(text)
         return Config.preset(settings.pop("preset", "small"), **settings)
     except OSError as error:
         presets = ", ".join(PRESETS)
         raise InputError(f"config {config} is no preset ({presets}) and no file: {error.strerror}") from None
     except (ValueError, TypeError) as error:
         raise InputError(f"{config} is not a TOML file in UTF-8: {error}") from None
+    except RecursionError:
+        raise InputError(f"{config} nests too deeply; a config has only [memory] and [passes]") from None
     except InputError as error:
         raise InputError(f"{config}: {error}") from None
 
