@@ -1,11 +1,17 @@
-"""Layers whose commands come near the limits of their fields, or of a RAM."""
+"""Layers that come near the limits of a command's fields, of a RAM or of a program."""
+
+import dataclasses
 
 import numpy as np
+import pytest
 
 from support.devices import assert_rtl_equals_golden
+from support.fuzzing import bounded
 from support.tflite_builder import GraphBuilder
 from systola import Config
+from systola.compiler import pipeline
 from systola.compiler.pipeline import compile_graph
+from systola.errors import InputError
 from systola.quant.arithmetic import Arithmetic
 
 
@@ -25,3 +31,51 @@ def test_the_shorter_last_part_of_a_kernel_fits_the_weight_ram():
 def test_a_long_dilation_suits_both_bytes_of_int16_when_only_one_is_on_chip():
     builder = GraphBuilder(dtype=np.int16).input((1, 3, 1000, 15)).conv(1, (3, 1), dilation=(1200, 1))
     assert_rtl_equals_golden(builder.build(), "small")
+
+
+def with_leading_sizes(graph, *sizes):
+    """Without running the graph at that size, as the builder would."""
+    tensors = {
+        name: dataclasses.replace(tensor, shape=(*sizes, *tensor.shape[len(sizes) :]))
+        for name, tensor in graph.tensors.items()
+        if tensor.data is None
+    }
+    return dataclasses.replace(graph, tensors=graph.tensors | tensors)
+
+
+def test_a_program_of_too_many_commands_is_refused_before_they_are_made():
+    graph = with_leading_sizes(GraphBuilder().input((1, 2, 2, 512)).conv(512, 3).build(), 1, 512, 512)
+    message = (
+        r"conv_2d_0: up to here the model takes [\d,]+ commands on tiny \(4x4\), and the limit is 2,097,152"
+    )
+    with bounded(), pytest.raises(InputError, match=message):
+        compile_graph(graph, Config.preset("tiny"), Arithmetic.named("litert"))
+
+
+def test_the_limit_counts_the_commands_that_are_then_made(monkeypatch):
+    builder = GraphBuilder().input((1, 40, 37, 50)).conv(70, 3).depthwise(5).softmax()
+    arguments = builder.build(), Config.preset("tiny"), Arithmetic.named("litert")
+    made, encode = [], pipeline.timeline.encode
+    monkeypatch.setattr(pipeline.timeline, "encode", lambda timed, c: made.extend(timed) or encode(timed, c))
+    compile_graph(*arguments)
+    count = sum(item.command.engine.name in ("MATRIX", "VECTOR") for item in made)
+    monkeypatch.setattr(pipeline, "COMMAND_LIMIT", count - 1)
+    with pytest.raises(InputError, match=f"takes {count:,} commands"):
+        compile_graph(*arguments)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda builder: builder.conv(1, 2),
+        lambda builder: builder.transpose_conv(1, 2),
+        lambda builder: builder.average_pool(2),
+        lambda builder: builder.max_pool(2),
+        lambda builder: builder.batch_matmul(builder.last, adjoint_b=True),
+    ],
+)
+def test_a_batch_of_millions_stays_on_the_host(layer):
+    graph = with_leading_sizes(layer(GraphBuilder().input((1, 2, 2, 1))).build(), 1 << 22)
+    with bounded():
+        (step,) = compile_graph(graph, Config(), Arithmetic.named("litert")).steps
+    assert step.reason == "its addressing would take over 16384 separate pieces"

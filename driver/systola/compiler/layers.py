@@ -29,10 +29,6 @@ class Term:
     """How its first product meets what earlier terms left."""
     later: Combine = Combine.ADD
 
-    @property
-    def kernel(self) -> tuple[int, int, int]:
-        return (*self.window.size, 1 if self.depthwise else self.source.shape[2])
-
 
 @dataclass(frozen=True)
 class Operand:

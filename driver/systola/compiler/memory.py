@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from systola.compiler.layers import Layer
 from systola.compiler.views import Storage
@@ -21,6 +22,18 @@ def aligned(size: int, alignment: int = ALIGNMENT) -> int:
     return -(-size // alignment) * alignment
 
 
+class Stay(NamedTuple):
+    """Where a tensor lies from one layer of a segment to another, for the memory map."""
+
+    tensor: str
+    on_chip: bool
+    """If not, in the scratch region."""
+    address: int
+    size: int
+    first: int
+    last: int
+
+
 @dataclass(frozen=True)
 class MemoryPlan:
     on_chip: Mapping[Storage, int]
@@ -28,6 +41,7 @@ class MemoryPlan:
     """All the other tensors, but for the constants."""
     staging: tuple[range, ...]
     """For each layer, the longest stretch of the activation RAM that holds no tensor."""
+    stays: tuple[Stay, ...]
 
     def region_size(self, region: Region) -> int:
         ends = (
@@ -71,20 +85,23 @@ def plan_memory(layers: Sequence[Layer], wanted: Collection[Storage], config: Co
     on_chip: dict[Storage, int] = {}
     live: dict[Storage, int] = {}
     live_scratch: dict[Storage, int] = {}
-    staging, off_chip = [], {storage for layer in layers for storage in layer.off_chip}
+    staging, stays, off_chip = [], [], {storage for layer in layers for storage in layer.off_chip}
     for index, layer in enumerate(layers):
         for storage in layer.writes:
             if storage in external or storage in on_chip:
                 continue
             address = _first_fit(live, storage.size, capacity - least_staging(config), word)
             if address is None or storage in off_chip:
-                offset = _first_fit(live_scratch, storage.size, 1 << 62, ALIGNMENT)
-                assert offset is not None
-                live_scratch[storage], external[storage] = offset, (Region.SCRATCH, offset)
+                address = _first_fit(live_scratch, storage.size, 1 << 62, ALIGNMENT)
+                assert address is not None
+                live_scratch[storage], external[storage] = address, (Region.SCRATCH, address)
             else:
                 live[storage] = on_chip[storage] = address
+            stays.append(
+                Stay(storage.name, storage in on_chip, address, storage.size, index, last_use[storage])
+            )
         staging.append(max(_gaps(live, capacity, word), key=len))
         live, live_scratch = (
             {s: a for s, a in held.items() if last_use[s] > index} for held in (live, live_scratch)
         )
-    return MemoryPlan(on_chip, external, tuple(staging))
+    return MemoryPlan(on_chip, external, tuple(staging), tuple(stays))

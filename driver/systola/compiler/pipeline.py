@@ -1,35 +1,27 @@
 """The compiler's stages: rewrite, lower, fuse, and for each run of layers plan, schedule and encode."""
 
 import itertools
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from systola.compiler import timeline
 from systola.compiler.aliasing import address_in_place
 from systola.compiler.fusion import fuse
 from systola.compiler.layers import HostStep, Layer
 from systola.compiler.lowering import lower, storages
-from systola.compiler.memory import MemoryPlan, plan_memory
+from systola.compiler.memory import MemoryPlan, Stay, plan_memory
+from systola.compiler.planning import SweepPlan, plan_sweep
 from systola.compiler.schedule import schedule
 from systola.compiler.views import Storage
+from systola.errors import InputError
 from systola.graph.model import Graph
 from systola.graph.passes import fold_flattenings, fold_pads, sink_transposes
 from systola.quant.arithmetic import Arithmetic
 from systola.spec.commands import Region
-from systola.spec.config import Config
+from systola.spec.config import Config, describe
 
-
-class Stay(NamedTuple):
-    """Where a tensor lies from one layer of a segment to another, for the memory map."""
-
-    tensor: str
-    on_chip: bool
-    """If not, in the scratch region."""
-    address: int
-    size: int
-    first: int
-    last: int
+COMMAND_LIMIT = 1 << 21
+"""Of matrix and vector commands in a program. Compiling that many takes minutes and gigabytes."""
 
 
 @dataclass(frozen=True)
@@ -71,24 +63,57 @@ class Compiled:
         return [step for step in self.steps if isinstance(step, Segment)]
 
 
-def _stays(layers: Sequence[Layer], plan: MemoryPlan) -> tuple[Stay, ...]:
-    uses = [(storage, index) for index, layer in enumerate(layers) for storage in layer.reads + layer.writes]
-    first, last = dict(reversed(uses)), dict(uses)
-    scratch = {
-        storage: offset for storage, (place, offset) in plan.external.items() if place is Region.SCRATCH
-    }
-    return tuple(
-        Stay(storage.name, storage in plan.on_chip, address, storage.size, first[storage], last[storage])
-        for storage, address in {**plan.on_chip, **scratch}.items()
-    )
+@dataclass(frozen=True)
+class _Run:
+    layers: Sequence[Layer]
+    wanted: Collection[Storage]
+    """What they write for a later step, or for the user."""
 
 
-def _segment(layers: Sequence[Layer], wanted: Collection[Storage], config: Config) -> Segment:
-    plan = plan_memory(layers, wanted, config)
-    scheduled = schedule(layers, plan, config)
+@dataclass(frozen=True)
+class _Planned:
+    memory: MemoryPlan
+    layers: Mapping[str, list[SweepPlan]]
+
+
+def _runs(
+    steps: Sequence[Layer | HostStep], last_read: Mapping[Storage, int], config: Config
+) -> Iterator[_Run | HostStep]:
+    end = 0
+    for _, group in itertools.groupby(steps, type):
+        members = list(group)
+        end += len(members)
+        yield from (step for step in members if isinstance(step, HostStep))
+        layers = [step for step in members if isinstance(step, Layer)]
+        wanted = {storage for layer in layers for storage in layer.writes if last_read.get(storage, 0) >= end}
+        if layers := address_in_place(layers, wanted) if config.passes.fusion else layers:
+            yield _Run(layers, wanted)
+
+
+def _plan(runs: Iterable[_Run | HostStep], config: Config) -> Iterator[_Planned | HostStep]:
+    commands = 0
+    for run in runs:
+        if isinstance(run, HostStep):
+            yield run
+            continue
+        memory, layers = plan_memory(run.layers, run.wanted, config), {}
+        for layer, staging in zip(run.layers, memory.staging, strict=True):
+            layers[layer.name] = [plan_sweep(sweep, staging, memory, config) for sweep in layer.sweeps]
+            commands += sum(plan.commands for plan in layers[layer.name])
+            if commands > COMMAND_LIMIT:
+                raise InputError(
+                    f"{layer.name}: up to here the model takes {commands:,} commands on {describe(config)}, "
+                    f"and the limit is {COMMAND_LIMIT:,}; choose a larger config, or a smaller input"
+                )
+        yield _Planned(memory, layers)
+
+
+def _segment(planned: _Planned, config: Config) -> Segment:
+    memory = planned.memory
+    scheduled = schedule(list(planned.layers.values()), memory, config)
     timed = timeline.predict(scheduled.commands, config)
     inputs, outputs = (
-        {storage.name: offset for storage, (place, offset) in plan.external.items() if place is region}
+        {storage.name: offset for storage, (place, offset) in memory.external.items() if place is region}
         for region in (Region.INPUT, Region.OUTPUT)
     )
     return Segment(
@@ -96,10 +121,10 @@ def _segment(layers: Sequence[Layer], wanted: Collection[Storage], config: Confi
         constants=scheduled.constants,
         inputs=inputs,
         outputs=outputs,
-        working_sizes=tuple(map(plan.region_size, (Region.SCRATCH, Region.INPUT, Region.OUTPUT))),
-        layers=tuple(layer.name for layer in layers),
+        working_sizes=tuple(map(memory.region_size, (Region.SCRATCH, Region.INPUT, Region.OUTPUT))),
+        layers=tuple(planned.layers),
         marks=tuple(timeline.marks(timed)),
-        stays=_stays(layers, plan),
+        stays=memory.stays,
     )
 
 
@@ -121,16 +146,6 @@ def compile_graph(original: Graph, config: Config, arithmetic: Arithmetic) -> Co
     patterns = {name: node.operator.PATTERN for name, node in nodes.items()}
     fused = fuse(lowered, patterns, reads, outputs) if config.passes.fusion else lowered
     last_read = {storage: index for index, step in enumerate(fused) for storage in reads(step)}
-
-    steps: list[Segment | HostStep] = []
-    end = 0
-    for _, run in itertools.groupby(fused, type):
-        members = list(run)
-        end += len(members)
-        steps += [step for step in members if isinstance(step, HostStep)]
-        if layers := [step for step in members if isinstance(step, Layer)]:
-            wanted = outputs | {storage for storage, index in last_read.items() if index >= end}
-            layers = address_in_place(layers, wanted) if config.passes.fusion else layers
-        if layers:
-            steps.append(_segment(layers, wanted, config))
-    return Compiled(original, graph, config, arithmetic, tuple(steps), (*graph.notices, *notices))
+    planned = list(_plan(_runs(fused, last_read | dict.fromkeys(outputs, len(fused)), config), config))
+    steps = tuple(step if isinstance(step, HostStep) else _segment(step, config) for step in planned)
+    return Compiled(original, graph, config, arithmetic, steps, (*graph.notices, *notices))

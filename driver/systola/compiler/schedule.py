@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from systola.compiler import costs, sparsity
-from systola.compiler.layers import ArraySweep, Layer, SoftmaxSweep, Sweep
+from systola.compiler.layers import Sweep
 from systola.compiler.memory import MemoryPlan
 from systola.compiler.packing import dense_passes, pack_parameters, pack_weights
 from systola.compiler.parts import Part, Tile
+from systola.compiler.planning import ArrayPlan, SoftmaxPlan, SweepPlan, placement
 from systola.compiler.stream import Access, Command
-from systola.compiler.tiling import Placement, Problem, choose_tiling, passes_for
+from systola.compiler.tiling import passes_for
 from systola.compiler.transfers import ACCUMULATORS, Ring, Transfers, Weights, touching
 from systola.compiler.views import View, spans
-from systola.spec.commands import COUNT_BITS, WORDS, Codes, Combine, Engine, Grid, Matrix, Ram, Sum, Vector
+from systola.spec.commands import WORDS, Codes, Combine, Engine, Grid, Matrix, Ram, Sum, Vector
 from systola.spec.config import Config
 
 
@@ -78,12 +79,13 @@ def _emit_vector(
     transfers.stream.add(Engine.VECTOR, body, cycles + costs.VECTOR_LATENCY, reads, [touching(result)])
 
 
-def _schedule_softmax(sweep: SoftmaxSweep, staging: range, transfers: Transfers) -> None:
+def _schedule_softmax(plan: SoftmaxPlan, transfers: Transfers) -> None:
+    sweep, staging = plan.sweep, plan.staging
     assert sweep.operand is not None
     rows, _, length = sweep.result.shape
     half = len(staging) // 2
     sources, results = Ring(staging[:half]), Ring(staging[half:])
-    for tile in spans(rows, min(max(half // length // 2, 1), (1 << COUNT_BITS) - 1)):
+    for tile in spans(rows, plan.rows):
         source = transfers.load(sweep.operand.view.crop(tile), sources, len(tile) * length)
         result, _ = transfers.locate(sweep.result.crop(tile), results, len(tile) * length)
         cycles = len(tile) * costs.softmax_cycles(length)
@@ -93,38 +95,14 @@ def _schedule_softmax(sweep: SoftmaxSweep, staging: range, transfers: Transfers)
 
 
 class _ArrayScheduler:
-    def __init__(self, sweep: ArraySweep, staging: range, transfers: Transfers, config: Config) -> None:
-        self._sweep, self._transfers, self._config = sweep, transfers, config
-        term = sweep.terms[0]
-        density = occupancy = 1.0
-        if isinstance(term.weights, np.ndarray) and not term.depthwise:
-            density = round(float(np.mean(term.weights != term.weight_zero_point)), 1)
-            if density <= 1 - sparsity.WORTH_SKIPPING:
-                occupancy = float(
-                    sparsity.occupied_tiles(term.weights, term.weight_zero_point, config).mean()
-                )
-        self._skips = occupancy <= 1 - sparsity.WORTH_SKIPPING
-        sources = [self._placement(t.source) for t in sweep.terms]
-        row, pixel = (max(p.strides[axis] * p.on_chip for p in sources) for axis in (0, 1))
-        self._problem = Problem(
-            # Terms may differ in where they lie, so the tiles have to suit the worst of them.
-            source=max(sources, key=lambda p: (not p.on_chip, p.strides)),
-            resident_strides=(row, pixel),
-            result=self._placement(sweep.result),
-            operand=self._placement(sweep.operand.view) if sweep.operand else None,
-            item_bytes=sweep.item_bytes,
-            window=replace(term.window, padding=(0, 0)),
-            terms=len(sweep.terms),
-            depthwise=term.depthwise,
-            filters=term.later is Combine.ADD,
-            parameter_words=1 + sweep.wide + 2 * (len(sweep.scales) > 1),
-            weight_traffic=self._weight_traffic(density),
-            occupancy=occupancy if self._skips else 1,
-            single_block=self._skips or bool(sweep.computed_weights),
-            staging=len(staging),
-            config=config,
+    def __init__(self, plan: ArrayPlan, transfers: Transfers) -> None:
+        self._sweep, self._problem, self._tiling, staging = (
+            plan.sweep,
+            plan.problem,
+            plan.tiling,
+            plan.staging,
         )
-        self._tiling = choose_tiling(self._problem)
+        self._transfers, self._config, self._skips = transfers, plan.problem.config, plan.skips_tiles
         _, result_bytes, operand_bytes = (2 * slot for slot in self._tiling.slots)
         self._results = Ring(staging[len(staging) - result_bytes :])
         self._operands = Ring(staging[len(staging) - result_bytes - operand_bytes :][:operand_bytes])
@@ -132,19 +110,10 @@ class _ArrayScheduler:
         self._pieces = functools.cache(self._pack_pieces)
         self._parameters = functools.cache(self._pack_parameters)
 
-    def _placement(self, view: View) -> Placement:
-        return Placement(view.shape, view.strides, self._transfers.on_chip(view))
-
-    def _weight_traffic(self, density: float) -> float:
-        for view in self._sweep.computed_weights:
-            if view.strides[1] != view.shape[2]:
-                return costs.transfer_cycles(1, view.shape[2], self._config) / view.shape[2]
-        return (density + 0.05 if density < sparsity.WORTH_COMPRESSING else 1) * 8 / self._config.bus_bits
-
     def _parts(self) -> Iterator[Part]:
         for term in self._sweep.terms:
-            problem = replace(self._problem, source=self._placement(term.source))
-            cuts = (spans(whole, size) for whole, size in zip(term.kernel, self._tiling.part, strict=True))
+            problem = replace(self._problem, source=placement(term.source, self._transfers.memory))
+            cuts = (spans(whole, size) for whole, size in zip(problem.kernel, self._tiling.part, strict=True))
             for index, (rows, columns, channels) in enumerate(itertools.product(*cuts)):
                 passes = passes_for(problem, (len(rows), len(columns), len(channels)), self._tiling.axis)
                 yield Part(term, (rows, columns), channels, passes, term.later if index else term.first)
@@ -263,13 +232,13 @@ class _ArrayScheduler:
             self._transfers.store(staged, result)
 
 
-def schedule(layers: Sequence[Layer], plan: MemoryPlan, config: Config) -> Schedule:
-    transfers, banks = Transfers(plan, config), itertools.cycle((0, 1))
-    for layer, staging in zip(layers, plan.staging, strict=True):
-        for sweep in layer.sweeps:
-            if isinstance(sweep, SoftmaxSweep):
-                _schedule_softmax(sweep, staging, transfers)
-            elif isinstance(sweep, ArraySweep):
-                _ArrayScheduler(sweep, staging, transfers, config).emit(banks)
+def schedule(layers: Sequence[Sequence[SweepPlan]], memory: MemoryPlan, config: Config) -> Schedule:
+    transfers, banks = Transfers(memory, config), itertools.cycle((0, 1))
+    for layer in layers:
+        for plan in layer:
+            if isinstance(plan, SoftmaxPlan):
+                _schedule_softmax(plan, transfers)
+            else:
+                _ArrayScheduler(plan, transfers).emit(banks)
         transfers.stream.mark()
     return Schedule(tuple(transfers.stream.commands), bytes(transfers.constants))

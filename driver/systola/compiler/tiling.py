@@ -68,6 +68,10 @@ class Problem:
     def shape(self) -> Triple:
         return (*self.result.shape[:2], self.result.shape[2] // self.item_bytes)
 
+    @property
+    def kernel(self) -> Triple:
+        return (*self.window.size, 1 if self.depthwise else self.source.shape[2])
+
 
 class Tiling(NamedTuple):
     """Nested loops over chunks of channels, tiles of pixels, groups of channels, and parts of the kernel.
@@ -85,6 +89,10 @@ class Tiling(NamedTuple):
     slots: Triple
     """Staging bytes for one tile of the source, the result and the operand. Each needs at least two."""
     cycles: float
+
+    def groups(self, channels: int) -> int:
+        chunks, rest = divmod(channels, self.chunk)
+        return chunks * -(-self.chunk // self.group) + -(-rest // self.group)
 
 
 def passes_for(problem: Problem, part: Triple, axis: int) -> Passes:
@@ -111,14 +119,14 @@ def _parts(problem: Problem) -> list[Triple]:
     # A part of computed weights has to start on a bus beat.
     config, (height, width) = problem.config, problem.window.size
     rows = max(config.rows, config.bus_bits // 8 // config.columns)
-    channels = 1 if problem.depthwise else problem.source.shape[2]
+    channels = problem.kernel[2]
     windows = [(h, width) for h in _sizes(height, height)] + [(1, w) for w in _sizes(width, width // 2)]
     parts = [(*window, c) for window in windows for c in _sizes(channels, channels + rows, unit=rows)]
-    return sorted(parts, key=lambda part: _count((height, width, channels), part))
+    return sorted(parts, key=lambda part: count_parts(problem, part))
 
 
-def _count(whole: tuple[int, ...], piece: tuple[int, ...]) -> int:
-    return math.prod(-(-a // b) for a, b in zip(whole, piece, strict=True))
+def count_parts(problem: Problem, part: Triple) -> int:
+    return problem.terms * math.prod(-(-a // b) for a, b in zip(problem.kernel, part, strict=True))
 
 
 def _patch(problem: Problem, part: Triple, tile: tuple[int, int], chunk: int) -> Triple | None:
@@ -200,12 +208,10 @@ def _with_part(problem: Problem, part: Triple) -> Tiling | None:
 def _cycles(problem: Problem, tiling: Tiling, passes: Passes, patch: Triple) -> float:
     """The busiest engine's time, plus that of filling and emptying the pipeline."""
     config, (height, width, channels) = problem.config, problem.shape
-    beat_bytes, chunk, group = config.bus_bits // 8, tiling.chunk, tiling.group
-    kernel = (*problem.window.size, 1 if problem.depthwise else problem.source.shape[2])
-    parts = problem.terms * _count(kernel, tiling.part)
+    beat_bytes, chunk = config.bus_bits // 8, tiling.chunk
+    parts, groups = count_parts(problem, tiling.part), tiling.groups(channels)
     cuts = -(-height // tiling.tile[0]), -(-width // tiling.tile[1])
     tile, tiles, chunks = (height / cuts[0], width / cuts[1]), cuts[0] * cuts[1], -(-channels // chunk)
-    groups = channels // chunk * -(-chunk // group) + -(-(channels % chunk) // group)
     blocks = -(-channels // config.columns) / groups
 
     passing = passes.cycles(tile[1 - tiling.axis], tile[tiling.axis], config.rows) * problem.occupancy

@@ -1,5 +1,6 @@
 """Brings constants and tiles on chip, unless they are still there, and takes results off."""
 
+import bisect
 from collections.abc import Hashable
 from dataclasses import dataclass, field
 
@@ -38,6 +39,7 @@ class Ring:
     def __init__(self, addresses: range) -> None:
         self._addresses, self._next = addresses, addresses.start
         self._held: dict[Hashable, range] = {}
+        self._by_address: list[Hashable] = []
 
     def place(self, key: Hashable, size: int) -> tuple[int, bool]:
         """An address for `key`, and whether it is still there from before."""
@@ -46,16 +48,17 @@ class Ring:
         assert size <= len(self._addresses)
         start = self._next if self._next + size <= self._addresses.stop else self._addresses.start
         self._next = start + size
-        self._held = {
-            k: held for k, held in self._held.items() if held.stop <= start or held.start >= self._next
-        }
-        self._held[key] = range(start, self._next)
+        first = bisect.bisect_right(self._by_address, start, key=lambda k: self._held[k].stop)
+        last = bisect.bisect_left(self._by_address, self._next, key=lambda k: self._held[k].start)
+        for overwritten in self._by_address[first:last]:
+            del self._held[overwritten]
+        self._by_address[first:last], self._held[key] = [key], range(start, self._next)
         return start, False
 
 
 class Transfers:
-    def __init__(self, plan: MemoryPlan, config: Config) -> None:
-        self._plan, self._config = plan, config
+    def __init__(self, memory: MemoryPlan, config: Config) -> None:
+        self.memory, self._config = memory, config
         self.constants = bytearray()
         self._offsets: dict[bytes, int] = {}
         capacities = {
@@ -67,7 +70,7 @@ class Transfers:
         self._rings = {ram: Ring(range(capacity)) for ram, capacity in capacities.items()}
         self.stream = Stream(
             {space(ram): capacity for ram, capacity in capacities.items()}
-            | {space(region): plan.region_size(region) for region in (Region.SCRATCH, Region.OUTPUT)}
+            | {space(region): memory.region_size(region) for region in (Region.SCRATCH, Region.OUTPUT)}
             | {space(Ram.ACTIVATIONS): config.activation_kib * 1024, ACCUMULATORS: 2}
         )
 
@@ -126,15 +129,17 @@ class Transfers:
 
     def _external(self, view: View) -> tuple[Region, int]:
         data = view.storage.data
-        return self._plan.external[view.storage] if data is None else (Region.CONSTANTS, self._constant(data))
+        return (
+            self.memory.external[view.storage] if data is None else (Region.CONSTANTS, self._constant(data))
+        )
 
-    def on_chip(self, view: View) -> bool:
-        return view.storage in self._plan.on_chip
+    def _on_chip(self, view: View) -> bool:
+        return view.storage in self.memory.on_chip
 
     def locate(self, view: View, ring: Ring, slot: int) -> tuple[View, bool]:
         """Where `view` is, or is to be, in the activation RAM; and whether it is there."""
-        if self.on_chip(view):
-            return view.moved(ACTIVATION_RAM, self._plan.on_chip[view.storage]), True
+        if self._on_chip(view):
+            return view.moved(ACTIVATION_RAM, self.memory.on_chip[view.storage]), True
         address, held = ring.place(view, slot)
         return view.packed(ACTIVATION_RAM, address), held
 
@@ -145,7 +150,7 @@ class Transfers:
         return staged
 
     def store(self, staged: View, view: View) -> None:
-        if not self.on_chip(view):
+        if not self._on_chip(view):
             self._copy(Engine.STORE, view, staged)
 
     def _copy(self, engine: Engine, outside: View, inside: View) -> None:

@@ -1,6 +1,6 @@
 """The registry of lowerings, and what a lowering is given."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -64,11 +64,11 @@ class Context:
     def elements(self, tensor: Tensor, rank: int = 0) -> Strided:
         return Strided.dense(self.storage(tensor), tensor.shape, rank)
 
-    def images(self, tensor: Tensor) -> list[View]:
+    def images(self, tensor: Tensor) -> Iterator[View]:
         """Each image of the batch. A pixel's channels count in bytes."""
         batch, height, width, channels = tensor.shape
         shape = (height, width, channels * tensor.dtype.itemsize)
-        return [View.dense(self.storage(tensor), shape, index) for index in range(batch)]
+        return (View.dense(self.storage(tensor), shape, index) for index in range(batch))
 
     def clamp(self, activation: Activation = Activation.NONE, zero_point: int | None = None) -> Clamp:
         """The output's range, less `zero_point`, which is by default its own."""

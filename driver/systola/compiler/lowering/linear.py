@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ import numpy as np
 from systola.compiler.layers import Layer, Sweep
 from systola.compiler.lowering.context import BYTES, Context, StaysOnHostError, lowers
 from systola.compiler.lowering.products import Product, centred, product_layer
-from systola.compiler.lowering.sweeps import POINT, copies
+from systola.compiler.lowering.sweeps import POINT, copies, few
 from systola.compiler.memory import aligned
 from systola.compiler.views import Storage, Strided, View, spans
 from systola.graph.operators import (
@@ -41,16 +42,15 @@ def _as_rows(context: Context, depth: int) -> tuple[View, View]:
     )
 
 
-def _grouped(product: Product, columns: int) -> list[Product]:
+def _grouped(product: Product, columns: int) -> Iterator[Product]:
     """Splits a grouped convolution. Groups too narrow for the array share it, with zeros between them."""
     assert isinstance(product.weights, np.ndarray)
     outputs, height, width, inputs = product.weights.shape
     groups, item = product.source.shape[2] // inputs, product.result.shape[2] // outputs
-    if groups == 1:
-        return [product]
-    if groups == outputs and inputs == 1:
-        return [replace(product, depthwise=True)]
-    share, products = outputs // groups, []
+    if groups == 1 or (groups == outputs and inputs == 1):
+        yield replace(product, depthwise=groups > 1)
+        return
+    share = outputs // groups
     for bundle in spans(groups, max(columns // share, 1)):
         own = slice(bundle.start * share, bundle.stop * share)
         weights = np.zeros((len(bundle), share, height, width, len(bundle), inputs), np.int32)
@@ -60,16 +60,8 @@ def _grouped(product: Product, columns: int) -> list[Product]:
             weights[index, :, :, :, index] = group
         source = product.source.crop(channels=range(bundle.start * inputs, bundle.stop * inputs))
         result = product.result.crop(channels=range(own.start * item, own.stop * item))
-        products.append(
-            Product(
-                source,
-                result,
-                product.window,
-                weights.reshape(-1, height, width, source.shape[2]),
-                channels=own,
-            )
-        )
-    return products
+        kernel = weights.reshape(-1, height, width, source.shape[2])
+        yield Product(source, result, product.window, kernel, channels=own)
 
 
 @lowers(Conv2D, DepthwiseConv2D, dtypes=_DTYPES, method="array", limits=_INT16)
@@ -79,12 +71,11 @@ def _convolution(operator: Conv2D | DepthwiseConv2D, context: Context) -> Layer:
         weights = weights.swapaxes(0, 3)
     pointwise = window.size == window.stride == (1, 1) and window.padding == (0, 0)
     if pointwise and shape[:3] == context.output.shape[:3]:
-        products = [Product(*_as_rows(context, shape[3]), POINT, weights)]
+        products = iter([Product(*_as_rows(context, shape[3]), POINT, weights)])
     else:
-        products = [Product(source, result, window, weights) for source, result in _images(context)]
-    return product_layer(
-        context, [part for whole in products for part in _grouped(whole, context.config.columns)]
-    )
+        products = (Product(source, result, window, weights) for source, result in _images(context))
+    columns = context.config.columns
+    return product_layer(context, few(part for whole in products for part in _grouped(whole, columns)))
 
 
 @lowers(FullyConnected, dtypes=_DTYPES, method="array", limits=_INT16)
@@ -98,12 +89,11 @@ def _dense(operator: FullyConnected, context: Context) -> Layer:
 def _phases(window: Window, axis: int, outputs: int) -> Iterator[tuple[range, list[int], int]]:
     """Outputs a stride apart, the taps that reach them in the order of their inputs, and the padding."""
     stride, dilation, padding = window.stride[axis], window.dilation[axis], window.padding[axis]
+    reaching = defaultdict(list)
+    for tap in reversed(range(window.size[axis])):
+        reaching[(tap * dilation - padding) % stride].append(tap)
     for phase in range(min(stride, outputs)):
-        taps = [
-            tap
-            for tap in reversed(range(window.size[axis]))
-            if (phase + padding - tap * dilation) % stride == 0
-        ]
+        taps = reaching[phase]
         yield (
             range(phase, outputs, stride),
             taps,
@@ -111,23 +101,24 @@ def _phases(window: Window, axis: int, outputs: int) -> Iterator[tuple[range, li
         )
 
 
-@lowers(
-    TransposeConv, dtypes=_DTYPES, method="array, one convolution for each phase of the stride", limits=_INT16
-)
-def _transposed(operator: TransposeConv, context: Context) -> Layer:
-    window, weights = operator.window, centred(context.inputs[1])
+def _phase_products(window: Window, context: Context) -> Iterator[Product]:
+    weights = centred(context.inputs[1])
     steps = [d // math.gcd(s, d) for s, d in zip(window.stride, window.dilation, strict=True)]
     phases = (_phases(window, axis, context.output.shape[1 + axis]) for axis in (0, 1))
-    products = []
     for (rows, row_taps, top), (columns, column_taps, left) in itertools.product(*phases):
         kernel = (
             weights[:, row_taps][:, :, column_taps] if row_taps and column_taps else 0 * weights[:, :1, :1]
         )
         own = Window((kernel.shape[1], kernel.shape[2]), (1, 1), (steps[0], steps[1]), (top, left))
-        products += [
-            Product(source, result.crop(rows, columns), own, kernel) for source, result in _images(context)
-        ]
-    return product_layer(context, products)
+        for source, result in _images(context):
+            yield Product(source, result.crop(rows, columns), own, kernel)
+
+
+@lowers(
+    TransposeConv, dtypes=_DTYPES, method="array, one convolution for each phase of the stride", limits=_INT16
+)
+def _transposed(operator: TransposeConv, context: Context) -> Layer:
+    return product_layer(context, few(_phase_products(operator.window, context)))
 
 
 def _matrices(
@@ -177,6 +168,8 @@ def _batch_matmul(operator: BatchMatMul, context: Context) -> Layer:
     (a, b), output = context.inputs, context.output
     if a.dtype == np.int16 and (operator.adjoint_a or b.data is None):
         raise StaysOnHostError("in int16, the NPU needs a constant second operand and no adjoint first one")
+    if math.prod(b.shape[:-2]) > 1:
+        few(range(math.prod(output.shape[:-2])))
     before: list[Sweep] = []
     shape, stack = _matrices(context.storage(a), a.shape, operator.adjoint_a)
     if operator.adjoint_a:
@@ -192,15 +185,12 @@ def _batch_matmul(operator: BatchMatMul, context: Context) -> Layer:
         matrices = centred(b).reshape(-1, *b.shape[-2:])
         weights += list((matrices if operator.adjoint_b else matrices.mT)[:, :, None, None])
 
-    left, right = (
-        np.broadcast_to(np.arange(math.prod(t.shape[:-2])).reshape(t.shape[:-2]), output.shape[:-2])
-        .ravel()
-        .tolist()
-        for t in (a, b)
-    )
-    rows = shape[1]
     if len(weights) == 1:
         left, right, rows = [0], [0], shape[0] * shape[1]
+    else:
+        numbers = (np.arange(math.prod(t.shape[:-2])).reshape(t.shape[:-2]) for t in (a, b))
+        left, right = (own.ravel().tolist() for own in np.broadcast_arrays(*numbers))
+        rows = shape[1]
     result_shape = (1, rows, output.shape[-1] * output.dtype.itemsize)
     products = [
         Product(

@@ -9,7 +9,7 @@ import numpy as np
 from systola.compiler.layers import Alias, Layer, Sweep
 from systola.compiler.lowering.context import Context, lowers
 from systola.compiler.lowering.elementwise import all_codes
-from systola.compiler.lowering.sweeps import codes, copies, pieces, summing, unscaled
+from systola.compiler.lowering.sweeps import codes, copies, few, pieces, summing, unscaled
 from systola.compiler.views import Storage, Strided, View
 from systola.graph import operators as ops
 from systola.graph.model import Tensor
@@ -55,8 +55,8 @@ def _rescaling(context: Context, index: int) -> bytes | None:
         or inputs[index].quantization == context.output.quantization
     ):
         return None
-    flat = replace(context, node=replace(context.node, operator=ops.Concatenation(0)))
-    return flat.golden([all_codes(tensor) for tensor in inputs], shape=(len(inputs), 256))[index].tobytes()
+    alone = replace(context.node, operator=ops.Concatenation(0), inputs=(inputs[index].name,))
+    return replace(context, node=alone).golden([all_codes(inputs[index])], shape=(256,)).tobytes()
 
 
 @lowers(ops.Concatenation, ops.Pack, method=_IN_PLACE)
@@ -133,13 +133,11 @@ def _resize(operator: ops.ResizeNearestNeighbor, context: Context) -> Layer:
     return _resample(ops.Resample(tuple(rows), tuple(columns)), context)
 
 
-@lowers(ops.Resample, method="strided copies")
-def _resample(operator: ops.Resample, context: Context) -> Layer:
+def _resampling(operator: ops.Resample, context: Context) -> Iterator[Sweep]:
     """Along the rows, and then along the columns."""
     (batch, height, _, channels), output = context.input.shape, context.output
     middle_shape = (batch, height, len(operator.columns), channels)
     middle = Strided.dense(context.temporary("rows", math.prod(middle_shape)), middle_shape)
-    sweeps = []
     for axis, picks, source, result, shape in (
         (2, operator.columns, context.elements(context.input), middle, middle_shape),
         (1, operator.rows, middle, context.elements(output), output.shape),
@@ -149,5 +147,9 @@ def _resample(operator: ops.Resample, context: Context) -> Layer:
                 array.sliced((0,) * axis + (start,), (1,) * axis + (stride,))
                 for array, start, stride in ((source, first, step), (result, outputs.start, outputs.step))
             )
-            sweeps += _copies(context, (*shape[:axis], len(outputs), *shape[axis + 1 :]), *ends)
-    return Layer(context.node.name, tuple(sweeps))
+            yield from _copies(context, (*shape[:axis], len(outputs), *shape[axis + 1 :]), *ends)
+
+
+@lowers(ops.Resample, method="strided copies")
+def _resample(operator: ops.Resample, context: Context) -> Layer:
+    return Layer(context.node.name, tuple(few(_resampling(operator, context))))

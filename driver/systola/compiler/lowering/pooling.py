@@ -10,7 +10,7 @@ import numpy as np
 from systola.compiler.constants import fixed_point_scale, lane_scales, reciprocal
 from systola.compiler.layers import ArraySweep, Layer, Sweep
 from systola.compiler.lowering.context import Context, StaysOnHostError, lowers
-from systola.compiler.lowering.sweeps import codes, summing, unscaled
+from systola.compiler.lowering.sweeps import codes, few, summing, unscaled
 from systola.compiler.views import View
 from systola.graph.operators import Activation, AveragePool2D, MaxPool2D, Mean, MeanPool2D, ReduceMax, Window
 from systola.quant.arithmetic import Family, mean_scale
@@ -44,7 +44,7 @@ def _sums(context: Context, pool: MeanPool2D, own: Codes, clamp: Clamp) -> Itera
 @lowers(AveragePool2D, method="array")
 def _average(operator: AveragePool2D, context: Context) -> Layer:
     own, clamp = codes(context.input, zero_point=0), context.clamp(operator.activation, zero_point=0)
-    sums = _sums(context, MeanPool2D(operator.window), own, clamp)
+    sums = few(_sums(context, MeanPool2D(operator.window), own, clamp))
     return Layer(context.node.name, tuple(replace(sweep, scales=(reciprocal(n),)) for sweep, n in sums))
 
 
@@ -69,7 +69,7 @@ def _nears_a_tie(context: Context, count: int) -> bool:
 
 @lowers(MeanPool2D, method="array", limits="under `onnxruntime`, no mean may lie on a tie")
 def _mean_pool(operator: MeanPool2D, context: Context) -> Layer:
-    sums = list(_sums(context, operator, codes(context.input), context.clamp()))
+    sums = few(_sums(context, operator, codes(context.input), context.clamp()))
     if context.arithmetic.family is Family.ONNXRUNTIME and any(
         _nears_a_tie(context, count) for count in {count for _, count in sums}
     ):
@@ -88,7 +88,7 @@ def _maximum(context: Context, source: View, result: View, window: Window, activ
 def _max_pool(operator: MaxPool2D, context: Context) -> Layer:
     images = zip(context.images(context.input), context.images(context.output), strict=True)
     sweeps = (_maximum(context, *image, operator.window, operator.activation) for image in images)
-    return Layer(context.node.name, tuple(sweeps))
+    return Layer(context.node.name, tuple(few(sweeps)))
 
 
 def _reduction(context: Context, axes: tuple[int, ...]) -> tuple[View, View, Window]:

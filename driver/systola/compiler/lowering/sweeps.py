@@ -1,8 +1,9 @@
 """The sweeps that many lowerings share: sums of windows, and copies."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,6 +20,18 @@ UNCLAMPED = Clamp(-255, 255)
 SIGNED_BYTES = Codes(0, unsigned=False)
 MOST_VIEWS = 4096
 """Beyond this many pieces, commands would outweigh the data."""
+MOST_SWEEPS = 1 << 14
+"""For one operator. Each image of a batch takes at least one."""
+
+_Piece = TypeVar("_Piece")
+
+
+def few(items: Iterable[_Piece], most: int = MOST_SWEEPS) -> list[_Piece]:
+    """Stops at the first that is too many, so `items` should be lazy."""
+    taken = list(itertools.islice(items, most + 1))
+    if len(taken) > most:
+        raise StaysOnHostError(f"its addressing would take over {most} separate pieces")
+    return taken
 
 
 def codes(tensor: Tensor, zero_point: int | None = None) -> Codes:
@@ -56,10 +69,7 @@ def in_base_256(terms: Sequence[tuple[int, Term]]) -> tuple[Term, ...]:
 
 def pieces(context: Context, shape: Sequence[int], *arrays: Strided) -> list[list[View]]:
     """Covers `shape` with views, one on each array at a time."""
-    views = list(itertools.islice(matching_views(shape, arrays, context.config.columns), MOST_VIEWS + 1))
-    if len(views) > MOST_VIEWS:
-        raise StaysOnHostError(f"its addressing would take over {MOST_VIEWS} separate pieces")
-    return views
+    return few(matching_views(shape, arrays, context.config.columns), MOST_VIEWS)
 
 
 def copies(

@@ -1,0 +1,99 @@
+"""Gives each sweep its tiling, so that the size of a program is known before any of it is made."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from systola.compiler import costs, sparsity
+from systola.compiler.layers import ArraySweep, SoftmaxSweep, Sweep
+from systola.compiler.memory import MemoryPlan
+from systola.compiler.tiling import Placement, Problem, Tiling, choose_tiling, count_parts
+from systola.compiler.views import View
+from systola.spec.commands import COUNT_BITS, Combine
+from systola.spec.config import Config
+
+
+@dataclass(frozen=True)
+class ArrayPlan:
+    sweep: ArraySweep
+    staging: range
+    problem: Problem
+    tiling: Tiling
+
+    @property
+    def skips_tiles(self) -> bool:
+        return self.problem.occupancy < 1
+
+    @property
+    def commands(self) -> int:
+        """Those that compute, if no tile is skipped."""
+        (height, width, channels), tiling = self.problem.shape, self.tiling
+        tiles = math.ceil(height / tiling.tile[0]) * math.ceil(width / tiling.tile[1])
+        return tiles * tiling.groups(channels) * (count_parts(self.problem, tiling.part) + 1)
+
+
+@dataclass(frozen=True)
+class SoftmaxPlan:
+    sweep: SoftmaxSweep
+    staging: range
+    rows: int
+    """In a tile."""
+
+    @property
+    def commands(self) -> int:
+        return math.ceil(self.sweep.result.shape[0] / self.rows)
+
+
+SweepPlan = ArrayPlan | SoftmaxPlan
+
+
+def placement(view: View, memory: MemoryPlan) -> Placement:
+    return Placement(view.shape, view.strides, view.storage in memory.on_chip)
+
+
+def _weight_traffic(sweep: ArraySweep, density: float, config: Config) -> float:
+    for view in sweep.computed_weights:
+        if view.strides[1] != view.shape[2]:
+            return costs.transfer_cycles(1, view.shape[2], config) / view.shape[2]
+    return (density + 0.05 if density < sparsity.WORTH_COMPRESSING else 1) * 8 / config.bus_bits
+
+
+def _problem(sweep: ArraySweep, staging: range, memory: MemoryPlan, config: Config) -> Problem:
+    term = sweep.terms[0]
+    density = occupancy = 1.0
+    if isinstance(term.weights, np.ndarray) and not term.depthwise:
+        density = round(float(np.mean(term.weights != term.weight_zero_point)), 1)
+        if density <= 1 - sparsity.WORTH_SKIPPING:
+            occupancy = float(sparsity.occupied_tiles(term.weights, term.weight_zero_point, config).mean())
+    skips = occupancy <= 1 - sparsity.WORTH_SKIPPING
+    sources = [placement(t.source, memory) for t in sweep.terms]
+    row, pixel = (max(p.strides[axis] * p.on_chip for p in sources) for axis in (0, 1))
+    return Problem(
+        # Terms may differ in where they lie, so the tiles have to suit the worst of them.
+        source=max(sources, key=lambda p: (not p.on_chip, p.strides)),
+        resident_strides=(row, pixel),
+        result=placement(sweep.result, memory),
+        operand=placement(sweep.operand.view, memory) if sweep.operand else None,
+        item_bytes=sweep.item_bytes,
+        window=replace(term.window, padding=(0, 0)),
+        terms=len(sweep.terms),
+        depthwise=term.depthwise,
+        filters=term.later is Combine.ADD,
+        parameter_words=1 + sweep.wide + 2 * (len(sweep.scales) > 1),
+        weight_traffic=_weight_traffic(sweep, density, config),
+        occupancy=occupancy if skips else 1,
+        single_block=skips or bool(sweep.computed_weights),
+        staging=len(staging),
+        config=config,
+    )
+
+
+def plan_sweep(sweep: Sweep, staging: range, memory: MemoryPlan, config: Config) -> SweepPlan:
+    if isinstance(sweep, SoftmaxSweep):
+        # Two tiles of the source and two of the result share the staging space.
+        rows = len(staging) // 4 // sweep.result.shape[2]
+        return SoftmaxPlan(sweep, staging, min(max(rows, 1), (1 << COUNT_BITS) - 1))
+    assert isinstance(sweep, ArraySweep)
+    problem = _problem(sweep, staging, memory, config)
+    return ArrayPlan(sweep, staging, problem, choose_tiling(problem))
