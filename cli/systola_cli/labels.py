@@ -16,7 +16,7 @@ from systola_cli.inputs import text
 
 TOP_CLASSES = 5
 
-_LIMIT = 1 << 24
+LIMIT = 1 << 24
 _NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;]\s*|\s+)(.+)")
 
 _log = logging.getLogger("systola")
@@ -49,7 +49,7 @@ class Labels:
     def read(cls, path: Path, graph: Graph) -> "Labels":
         """One label a line, for the first output that has as many values."""
         with files.reading(path) as file:
-            content = files.whole(file, _LIMIT, "labels")
+            content = files.whole(file, LIMIT, "labels")
         with place(str(path)):
             names = _by_class(
                 [" ".join(line.split()) for line in text.decoded(content).splitlines() if line.strip()]

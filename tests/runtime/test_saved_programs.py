@@ -1,20 +1,57 @@
 """Saved programs open again, or say why they do not."""
 
 import dataclasses
+import hashlib
+import itertools
+import json
+import os
+import pickle
+import subprocess
+import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from graph.test_serialize import edited
 from runtime.boards import Board
 from support.devices import assert_runs_exactly, program_for, through_the_host, verilator_bus
+from support.fuzzing import bounded
+from support.programs import opened, sealed
+from support.random_graphs import random_graph
 from support.tflite_builder import GraphBuilder, random_feeds
 from systola import Device, InferenceSession, Program
 from systola.errors import InputError
-from systola.frontends import read_model
 from systola.runtime import container
 from systola.spec import commands
 
 GRAPH = through_the_host(GraphBuilder().input((1, 5, 5, 3)).conv(4, 3)).dense(3).build()
+FORMAT_1 = Path(__file__).with_name("digits_format_1.systola")
+AUDIT = """
+import sys, numpy, systola
+
+def run(path):
+    session = systola.InferenceSession(path, backend="golden")
+    session.run(None, {x.name: numpy.zeros(x.shape, x.dtype) for x in session.get_inputs()})
+
+run(sys.argv[1])
+WATCHED = ("open", "exec", "compile", "import", "os.", "subprocess.", "pickle.", "ctypes.", "socket.")
+sys.addaudithook(lambda event, details: event.startswith(WATCHED) and print(event, details[0]))
+for path in sys.argv[2:]:
+    try:
+        run(path)
+        print("ran")
+    except systola.SystolaError:
+        print("refused")
+"""
+
+
+@pytest.fixture
+def compilations(monkeypatch):
+    """Those that loading makes."""
+    calls, real = [], container.compile_graph
+    monkeypatch.setattr(container, "compile_graph", lambda *given: calls.append(given) or real(*given))
+    return calls
 
 
 @pytest.fixture
@@ -89,11 +126,137 @@ def test_a_session_does_not_override_a_program(saved, options, message):
 
 
 @pytest.mark.parametrize("command_set", [commands.VERSION, commands.VERSION + 1])
-def test_a_file_of_format_1_opens_and_runs(command_set, digits_model, monkeypatch):
+@pytest.mark.parametrize("backend", ["golden", "verilator"])
+def test_a_file_of_format_1_gives_the_outputs_that_it_first_gave(
+    backend, command_set, monkeypatch, compilations
+):
     """The file must never be written again: it stands for those that users have saved."""
+    assert hashlib.sha256(FORMAT_1.read_bytes()).hexdigest().startswith("83253c3746ba0c55")
     with monkeypatch.context() as future:
         future.setattr(commands, "VERSION", command_set)
-        program = Program.load(Path(__file__).with_name("digits_format_1.systola"))
-    assert program.config.rows == 4
-    assert_runs_exactly(Device(verilator_bus("tiny")).load(program), program._compiled.graph)
-    assert len(program._compiled.graph.nodes) == len(read_model(digits_model).nodes)
+        program = Program.load(FORMAT_1)
+    assert compilations or command_set == 1
+    device = Device(verilator_bus("tiny")) if backend == "verilator" else Device.open("golden", "tiny")
+    image = (np.arange(64).reshape(1, 8, 8, 1) * 179).astype(np.int8)
+    (scores,) = device.load(program).submit({"image": image}).wait()
+    # From LiteRT's reference kernels.
+    assert scores.tolist() == [[-128, -127, -125, -121, -125, -111, -120, -126, -10, -30]]
+
+
+def test_no_steps_that_the_compiler_makes_are_taken_for_damaged(compilations):
+    for seed in range(12):
+        compiled = program_for(random_graph(seed), ["tiny", "cramped_4x8"][seed % 2])._compiled
+        assert container.load(container.dump(compiled)).steps == compiled.steps
+    assert compilations == []
+
+
+def changed(content, path, value):
+    document, blobs = opened(content)
+    return sealed(edited(document, path, value), blobs)
+
+
+@pytest.mark.parametrize(
+    ("path", "value"),
+    [
+        ((), "steps"),
+        ((1,), ...),
+        ((3,), ...),
+        ((1, "name"), "no such node"),
+        ((0, "commands"), [0, 2**40]),
+        ((0, "constants"), [0, 5]),
+        ((0, "inputs"), {"no such tensor": 0}),
+        ((0, "inputs", "input_0"), 2**20),
+        ((0, "outputs"), {}),
+        ((0, "working_sizes", 0), 2**31),
+        ((0, "working_sizes", 0), -16),
+        ((0, "working_sizes", 1), 0),
+        ((0, "working_sizes", 2), 0.5),
+        ((0, "layers"), []),
+        ((0, "layers", 0), "no such node"),
+        ((0, "marks"), []),
+        ((0, "marks", 0), -1),
+        ((0, "stays"), [["input_0", True, 0, 16, 0, 9]]),
+    ],
+    ids=str,
+)
+def test_steps_that_do_not_hold_together_are_compiled_again(saved, path, value):
+    content = saved.read_bytes()
+    assert container.dump(container.load(changed(content, ("steps", *path), value))) == content
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "message"),
+    [
+        (("notices",), [1], "notices: expected a str"),
+        (("arithmetic",), [], "arithmetic: expected a str"),
+        (("config", "rows"), 3, "config: rows is 3"),
+        (("graph_constants",), [0], "graph_constants: expected 2 entries"),
+        (("graph", "fixed_inputs"), {"input_0": [1]}, "cannot be fixed at"),
+        (("graph", "fixed_inputs"), {"input_0": [128] * 75}, "cannot be fixed at"),
+    ],
+)
+def test_a_wrong_value_behind_a_right_checksum_is_named(saved, path, value, message):
+    with pytest.raises(InputError, match=message):
+        container.load(changed(saved.read_bytes(), path, value))
+
+
+@pytest.mark.parametrize(
+    ("unit", "count", "message"),
+    [(b"[", 10**5, "recursion"), (b"[],", 1 << 22, "4,194,304 values"), (b" ", (1 << 26) + 1, "64 MiB")],
+)
+def test_a_description_too_deep_or_too_large_is_refused(unit, count, message):
+    with bounded(), pytest.raises(InputError, match=message):
+        container.load(sealed(unit * count, b""))
+
+
+def test_a_program_that_would_not_load_is_not_saved(tmp_path, monkeypatch):
+    monkeypatch.setattr(container, "VALUE_LIMIT", 10)
+    with pytest.raises(InputError, match="exceeds the limit"):
+        program_for(GRAPH, "tiny").save(tmp_path / "model.systola")
+
+
+def test_constants_cannot_share_their_bytes_to_multiply_them(saved):
+    document, blobs = opened(saved.read_bytes())
+    large = {"shape": [1 << 20], "dtype": "int8", "quantization": None, "offset": 0}
+    document["graph"]["tensors"] += [large | {"name": str(number)} for number in range(2000)]
+    document["graph_constants"] = [0, 1 << 20]
+    with bounded(), pytest.raises(InputError, match="its constants overlap"):
+        container.load(sealed(document, blobs + bytes(1 << 20)))
+
+
+def test_a_large_file_that_is_no_program_is_refused_unread(tmp_path):
+    with (tmp_path / "film").open("wb") as file:
+        file.truncate(3 << 30)
+    with bounded(), pytest.raises(InputError, match="not a saved"):
+        Program.load(tmp_path / "film")
+
+
+def test_a_model_may_come_from_a_pipe(digits_model):
+    source, sink = os.pipe()
+    os.write(sink, digits_model.read_bytes())
+    os.close(sink)
+    assert InferenceSession(f"/dev/fd/{source}", backend="golden").get_inputs()[0].name == "image"
+    os.close(source)
+
+
+def test_names_in_a_program_are_never_code_or_paths(saved, tmp_path):
+    """The interpreter's audit events show that nothing is opened but the program itself."""
+    document, blobs = opened(saved.read_bytes())
+    custom = {"operator": "CUSTOM", "attributes": {"name": "os.system", "options": b"touch ran".hex()}}
+    other = str(tmp_path / "other")
+    variants = [
+        sealed(json.dumps(document).replace("input_0", other).encode(), blobs),
+        sealed(document | {"config": other}, blobs),
+        sealed(document | {"graph_constants": other}, blobs),
+        sealed(document | {"arithmetic": "os"}, blobs),
+        sealed(edited(document, ("graph", "nodes", 0), document["graph"]["nodes"][0] | custom), blobs),
+        sealed(document | {"trace": [len(blobs), 1 << 20]}, blobs + pickle.dumps(print)),
+    ]
+    paths = [str(tmp_path / f"{number}.systola") for number in range(len(variants))]
+    for path, content in zip(paths, variants, strict=True):
+        Path(path).write_bytes(content)
+    seen = subprocess.check_output([sys.executable, "-c", AUDIT, saved, *paths], text=True).splitlines()
+    endings = ["ran", *["refused"] * 4, "ran"]
+    assert [line for line, _ in itertools.groupby(seen)] == [
+        line for path, ending in zip(paths, endings, strict=True) for line in (f"open {path}", ending)
+    ]

@@ -21,7 +21,7 @@ LIMIT = 1 << 29
 FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 """Pillow knows more, and runs an outside program for one of them."""
 
-_MOST_PIXELS = 1 << 27
+PIXEL_LIMIT = 1 << 27
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _DAMAGE = (
     OSError,
@@ -76,7 +76,7 @@ def _decoding() -> Iterator[None]:
         ) from None
     except Image.DecompressionBombError:
         raise InputError(
-            f"the picture has more pixels than the limit of {_MOST_PIXELS:,}; shrink it"
+            f"the picture has more pixels than the limit of {PIXEL_LIMIT:,}; shrink it"
         ) from None
     except _DAMAGE as error:
         raise InputError(f"the picture is truncated or damaged: {error}") from None
@@ -104,7 +104,7 @@ def _pixels(content: bytes, tensor: Tensor) -> np.ndarray:
 
     with _decoding():
         picture: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
-        if picture.width * picture.height > _MOST_PIXELS:
+        if picture.width * picture.height > PIXEL_LIMIT:
             raise Image.DecompressionBombError
         frame = _frame(tensor)
         ImageOps.exif_transpose(picture, in_place=True)

@@ -15,9 +15,7 @@ the operators that are already registered.
 """
 
 import dataclasses
-import enum
 import reprlib
-import typing
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +26,7 @@ from systola.graph import custom
 from systola.graph.model import Graph, Node, Quantization, Tensor
 from systola.graph.operators import Operator
 from systola.graph.signatures import require
+from systola.graph.typed_json import decode, encode
 from systola.graph.validate import DTYPES, check_shape, place, validate
 
 VERSION = 1
@@ -101,7 +100,7 @@ def to_document(graph: Graph) -> tuple[dict[str, Any], bytes]:
         dict(graph.output_aliases),
         dict(graph.fixed_inputs),
     )
-    document = _encode(saved)
+    document = encode(saved)
     for entry, key in [(document, "fixed_inputs"), *((tensor, "internal") for tensor in document["tensors"])]:
         if not entry[key]:
             del entry[key]
@@ -116,8 +115,10 @@ def from_document(document: Any, blob: bytes) -> Graph:
             f"has format version {reprlib.repr(version)}, but this release reads version {VERSION}; "
             "upgrade Systola or compile the model again",
         )
-        saved = _decode(_SavedGraph, document)
+        saved = decode(_SavedGraph, document)
         tensors = {tensor.name: _tensor(tensor, blob) for tensor in saved.tensors}
+        held = sum(tensor.nbytes for tensor in tensors.values() if tensor.data is not None)
+        require(held <= len(blob), f"its constants overlap: they take {held} bytes, of {len(blob)}")
         require(len(tensors) == len(saved.tensors), "two tensors have the same name")
         graph = Graph(
             tensors,
@@ -130,6 +131,8 @@ def from_document(document: Any, blob: bytes) -> Graph:
             saved.fixed_inputs or {},
         )
         validate(graph)
+        for name, values in graph.fixed_inputs.items():
+            _check_fixed(tensors[name], values)
         return dataclasses.replace(graph, nodes=tuple(_lowered(graph, node) for node in graph.nodes))
 
 
@@ -147,19 +150,28 @@ def _tensor(saved: _SavedTensor, blob: bytes) -> Tensor:
             f"{tensor.nbytes} bytes at offset {saved.offset} lie outside the {len(blob)} bytes of constants",
         )
         data = np.frombuffer(blob, tensor.dtype.newbyteorder("<"), tensor.size, saved.offset)
-        return dataclasses.replace(tensor, data=data.astype(tensor.dtype).reshape(tensor.shape))
+        return dataclasses.replace(tensor, data=data.astype(tensor.dtype, copy=False).reshape(tensor.shape))
+
+
+def _check_fixed(tensor: Tensor, values: tuple[int, ...]) -> None:
+    require(
+        tensor.dtype.kind in "iu"
+        and len(values) == tensor.size
+        and np.array_equal(values, np.array(values).astype(tensor.dtype)),
+        f"input {tensor.name!r}, {tensor.dtype} {tensor.shape}, cannot be fixed at {reprlib.repr(values)}",
+    )
 
 
 def _node(saved: _SavedNode) -> Node:
     with place(saved.name):
         require(saved.operator in _OPERATORS, f"operator {saved.operator!r} is unknown; upgrade Systola")
         kind = _OPERATORS[saved.operator]
-        operator = _custom(saved.attributes) if kind is custom.Custom else _decode(kind, saved.attributes)
+        operator = _custom(saved.attributes) if kind is custom.Custom else decode(kind, saved.attributes)
     return Node(saved.name, operator, saved.inputs, saved.outputs)
 
 
 def _custom(attributes: dict[str, Any]) -> custom.Custom:
-    saved = _decode(_SavedCustom, attributes)
+    saved = decode(_SavedCustom, attributes)
     try:
         return custom.registered(saved.name, bytes.fromhex(saved.options))
     except ValueError:
@@ -176,67 +188,5 @@ def _lowered(graph: Graph, node: Node) -> Node:
 
 def _attributes(operator: Operator) -> dict[str, Any]:
     if isinstance(operator, custom.Custom):
-        return _encode(_SavedCustom(operator.name, operator.options.hex()))
-    return _encode(operator)
-
-
-def _encode(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_encode(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _encode(item) for key, item in value.items()}
-    if isinstance(value, enum.Enum):
-        return value.name
-    if isinstance(value, np.generic):
-        return value.item()
-    if dataclasses.is_dataclass(value):
-        return {field.name: _encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
-    return value
-
-
-def _expect(condition: bool, value: Any, expected: str) -> None:
-    if not condition:
-        raise InputError(f"expected {expected}, found {reprlib.repr(value)}")
-
-
-def _decode(kind: Any, value: Any) -> Any:
-    """The value of type `kind` that `_encode` turned into `value`."""
-    if kind is Any:
-        return value
-    if kind is int:
-        _expect(type(value) is int and abs(value) < 2**63, value, "an integer")
-        return value
-    if kind is float:
-        return value if type(value) is float else float(_decode(int, value))
-    if kind in (str, bool):
-        _expect(type(value) is kind, value, f"a {kind.__name__}")
-        return value
-    if dataclasses.is_dataclass(kind):
-        return _decode_fields(kind, value)
-    if isinstance(kind, enum.EnumType):
-        members: dict[str, Any] = dict(kind.__members__)
-        _expect(type(value) is str and value in members, value, f"one of {', '.join(members)}")
-        return members[value]
-    arguments = typing.get_args(kind)
-    if typing.get_origin(kind) is tuple:
-        _expect(type(value) is list, value, "a list")
-        _expect(... in arguments or len(value) == len(arguments), value, f"{len(arguments)} entries")
-        return tuple(_decode(arguments[0], item) for item in value)
-    if typing.get_origin(kind) is dict:
-        _expect(type(value) is dict, value, "an object")
-        return {key: _decode(arguments[1], item) for key, item in value.items()}
-    optional, _ = arguments
-    return None if value is None else _decode(optional, value)
-
-
-def _decode_fields(kind: Any, value: Any) -> Any:
-    _expect(type(value) is dict, value, "an object")
-    fields = {field.name: field for field in dataclasses.fields(kind)}
-    for name, field in fields.items():
-        require(name in value or field.default is not dataclasses.MISSING, f"{name!r} is missing")
-    decoded = {}
-    for name, item in value.items():
-        require(name in fields, f"{name!r} is unknown; upgrade Systola")
-        with place(name):
-            decoded[name] = _decode(fields[name].type, item)
-    return kind(**decoded)
+        return encode(_SavedCustom(operator.name, operator.options.hex()))
+    return encode(operator)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import logging
+import os
 from typing import Any
 
 from systola.compiler.pipeline import Compiled, compile_graph
@@ -39,7 +40,10 @@ class Program:
 
     @classmethod
     def load(cls, path: PathLike) -> "Program":
-        content = files.read(path)
+        with files.reading(path) as file:
+            # What is no program is refused by its start, however long it is.
+            start = file.peek()[: len(container.MAGIC)]
+            content = files.whole(file, container.LIMIT, "a program") if start == container.MAGIC else start
         with place(str(path)):
             return cls(container.load(content))
 
@@ -67,8 +71,10 @@ def compile(
 
 
 def is_saved(path: PathLike) -> bool:
-    return (
-        files.read(path, len(container.MAGIC)) == container.MAGIC or files.as_path(path).suffix == ".systola"
+    """A pipe is not looked into, which would use up its start."""
+    file = files.as_path(path)
+    return file.suffix == ".systola" or (
+        os.path.isfile(file) and files.read(file, len(container.MAGIC)) == container.MAGIC  # noqa: PTH113
     )
 
 

@@ -1,0 +1,173 @@
+"""A saved program that was changed, and then given the right checksum, runs or is refused."""
+
+import contextlib
+import copy
+import functools
+import io
+import json
+import logging
+from pathlib import Path
+
+import pytest
+
+from graph.test_serialize import BLOB, EVERY_OPERATOR, single_node
+from support.devices import program_for, residual_network, through_the_host, verilator_bus
+from support.fuzzing import SCALE, assert_ends_well, damaged, edge
+from support.programs import checksummed, opened, sealed
+from support.random_graphs import random_graph
+from support.tflite_builder import GraphBuilder
+from systola import Program
+from systola.errors import InputError
+from systola.graph.serialize import from_document
+from systola.runtime import container
+from systola.runtime.device import Job
+from systola_cli.app import systola
+from systola_sim.build import library_for
+
+FORMAT_1 = Path(__file__).parents[1] / "runtime" / "digits_format_1.systola"
+ODD = [None, True, 0.5, -0.0, 1e-40, 3e38, 1e300, float("nan"), float("inf"), 10**400, [], {}, [[]], "NESTED"]
+ODD += ["", "\0", "\ud800", "../x", "x" * 70_000, "int8", "uint8", "int16", "int32", "int64", "float32"]
+SMALL = 1 << 22
+"""In bytes. A larger model that is sound may take its time."""
+
+
+@functools.cache
+def models():
+    halved = through_the_host(GraphBuilder().input((1, 5, 5, 3)).conv(4, 3)).dense(3).build()
+    graphs = [halved, residual_network(), *map(random_graph, range(min(4 * SCALE, 60)))]
+    return [FORMAT_1.read_bytes(), *(container.dump(program_for(g, "tiny")._compiled) for g in graphs)]
+
+
+@functools.cache
+def operators():
+    documents = [single_node(name, *parts) for name, parts in EVERY_OPERATOR.items() if name != "CUSTOM"]
+    return [container.dump(program_for(from_document(d, BLOB), "tiny")._compiled) for d in documents]
+
+
+def pick(rng, choices):
+    return choices[rng.integers(len(choices))]
+
+
+def somewhere(rng, parent, key):
+    """A place at or below `parent[key]`."""
+    while isinstance(value := parent[key], dict | list) and value and rng.random() < 0.93:
+        parent, key = value, pick(rng, list(value) if isinstance(value, dict) else range(len(value)))
+    return parent, key
+
+
+def edit(rng, document, part):
+    parent, key = somewhere(rng, document, part)
+    value, kind = parent[key], rng.integers(10)
+    if kind == 0 and parent is not document:
+        del parent[key]
+    elif kind == 1 and isinstance(parent, list):
+        parent.insert(
+            rng.integers(len(parent) + 1), copy.deepcopy(parent.pop(key) if rng.integers(2) else value)
+        )
+    elif kind < 4:
+        parent[key] = copy.deepcopy(pick(rng, ODD))
+    elif type(value) is int:
+        parent[key] = pick(rng, [edge(rng), edge(rng), value + 1, value - 1, value + 16, value * 2, 0])
+    elif type(value) is float:
+        parent[key] = value * 2.0 ** int(rng.integers(-60, 60))
+    elif type(value) is str and kind < 6:
+        renamed = json.dumps(document).replace(json.dumps(value), json.dumps(f"{value}{pick(rng, ODD)}"))
+        document |= json.loads(renamed) if f'"{value}":' not in json.dumps(dict.fromkeys(document)) else {}
+    else:
+        # Another name makes a cycle, a clash or another operator.
+        others = [owner[own] for owner, own in (somewhere(rng, document, part) for _ in range(30))]
+        parent[key] = copy.deepcopy(next((x for x in others if type(x) is type(value) and x != value), None))
+
+
+def forged(rng, content, parts):
+    document, blobs = opened(content)
+    for _ in range(pick(rng, [1, 1, 1, 2, 3])):
+        edit(rng, document, pick(rng, parts or list(document)))
+    return sealed(json.dumps(document).encode().replace(b'"NESTED"', nested(rng)), blobs)
+
+
+def nested(rng):
+    depth = pick(rng, [50, 800, 100_000])
+    return pick(rng, [b"[" * depth + b"]" * depth, b'{"a":' * depth + b"0" + b"}" * depth])
+
+
+def with_other_bytes(rng, content, region):
+    document, blobs = opened(content)
+    spans = [owner[region] for owner in (document, *document["steps"]) if region in owner]
+    start, end = pick(rng, spans or [(0, len(blobs))])
+    changed = damaged(blobs[start:end], rng).ljust(end - start, b"\0")[: end - start]
+    return sealed(document, blobs[:start] + changed + blobs[end:])
+
+
+def command(line):
+    with contextlib.redirect_stdout(io.StringIO()), systola.make_context("", line.split()) as context:
+        systola.invoke(context)
+
+
+def shown(rng):
+    """Tables and pages are slow."""
+    return "--layers --html r.html" if rng.random() < 0.15 else "--json"
+
+
+def opens(content):
+    """Whether it is also small enough to run."""
+    Path("p.systola").write_bytes(content)
+    program = Program.load("p.systola")
+    return sum(tensor.nbytes for tensor in program._compiled.graph.tensors.values()) < SMALL
+
+
+def use_without_rtl(rng, content):
+    if not opens(content):
+        return
+    document, blobs = opened(content)
+    with contextlib.suppress(InputError):
+        command(f"run p.systola --backend golden --random 1 --output y.npz {shown(rng)}")
+    with contextlib.suppress(InputError):
+        command("compile p.systola --emit c -o c --json")
+    Program.load("p.systola").save("again.systola")
+    container.load(sealed(document | {"command_set": 0}, blobs))
+
+
+@pytest.fixture(autouse=True)
+def _quietly_in_an_empty_folder(tmp_path, monkeypatch, caplog):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("os.fsync", lambda file: None)
+    caplog.set_level(logging.ERROR, "systola")
+
+
+DAMAGE = {
+    "bytes": lambda rng: checksummed(damaged(pick(rng, models())[:-32], rng)),
+    "manifest": lambda rng: forged(rng, pick(rng, models()), []),
+    "config": lambda rng: forged(rng, pick(rng, models()), ["config"]),
+    "graph": lambda rng: forged(rng, pick(rng, models()), ["graph"]),
+    "operator": lambda rng: forged(rng, pick(rng, operators()), ["graph"]),
+}
+
+
+@pytest.mark.parametrize("kind", DAMAGE)
+def test_a_changed_program_runs_recompiles_and_gives_c_or_is_refused(kind):
+    results, refusals = assert_ends_well(lambda rng: use_without_rtl(rng, DAMAGE[kind](rng)), 40)
+    assert results and refusals
+
+
+@pytest.mark.parametrize("feed", ["dma", "mmio"])
+def test_changed_steps_commands_and_constants_run_on_the_rtl_or_are_refused(feed, monkeypatch):
+    verilator_bus("tiny")
+    monkeypatch.setattr("systola_sim.verilator_bus.library_for", functools.cache(library_for))
+    # Commands can ask for more cycles than anyone has, and then the time-out ends the run.
+    monkeypatch.setattr(Job, "wait", functools.partialmethod(Job.wait, 0.3))
+
+    def attempt(rng):
+        content = pick(rng, models())
+        part = pick(rng, [*["steps", "commands"] * 3, "constants", "graph_constants", "graph"])
+        if part in ("steps", "graph"):
+            content = forged(rng, content, [part])
+        else:
+            content = with_other_bytes(rng, content, part)
+        if rng.random() < 0.3:
+            use_without_rtl(rng, content)
+        if opens(content):
+            command(f"run p.systola --config tiny --feed {feed} --random 1 --trace t.json {shown(rng)}")
+
+    results, refusals = assert_ends_well(attempt, 30)
+    assert results and refusals
