@@ -10,12 +10,14 @@ import kernels
 import labelled
 import models
 import quantization
+import scaling
 import speed
 
 from systola import SystolaError
 
 BENCHMARKS = {
     "speed": speed,
+    "scaling": scaling,
     "models": models,
     "kernels": kernels,
     "labelled": labelled,

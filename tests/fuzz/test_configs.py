@@ -1,6 +1,7 @@
 """Any config file is read or refused, and any valid config builds and is exact."""
 
 import json
+import math
 
 import numpy as np
 import pytest
@@ -9,8 +10,11 @@ from rtl.random_graphs import FAMILIES, random_graph
 from rtl.random_operators import KINDS, Dice
 from support import devices
 from support.fuzzing import FIRST_SEED, SCALE, assert_ends_well, damaged, edge
+from support.tflite_builder import GraphBuilder
 from systola import Config
+from systola.compiler import pipeline
 from systola.compiler.pipeline import compile_graph
+from systola.errors import InputError
 from systola.quant.arithmetic import Arithmetic
 from systola.spec.config import HARDWARE, resolve
 
@@ -61,6 +65,28 @@ def any_config(rng):
     return Config(**fields, dma=bool(rng.random() < 0.8))
 
 
+def lopsided_graph(rng):
+    """Two layers over a tensor with one very long axis, which takes strides and counts to their fields' ends."""
+    shape = [1, *(int(pick(rng, (1, 2, 3, 17))) for _ in range(3))]
+    shape[rng.integers(1, 4)] = 1
+    shape[shape.index(1, 1)] = int(2 ** rng.uniform(12, 20.5)) // math.prod(shape)
+    builder = GraphBuilder(int(rng.integers(1 << 30))).input(shape)
+    window = {"stride": pick(rng, (1, 1, 2, 300)), "dilation": pick(rng, (1, 1, 2, 300))}
+    layers = [
+        lambda: builder.conv(pick(rng, (1, 5)), pick(rng, (1, 2)), **window),
+        lambda: builder.depthwise(2, **window),
+        lambda: builder.max_pool(2, padding="same"),
+        lambda: builder.add(builder.last),
+        lambda: builder.transpose((0, *map(int, rng.permutation([1, 2, 3])))),
+        lambda: builder.concatenate([builder.last], int(rng.integers(1, 4))),
+        lambda: builder.mean((int(rng.integers(1, 4)),), keep_dims=True),
+        lambda: builder.dense(3).reshape((1, 1, 1, 3)),
+    ]
+    for _ in range(2):
+        pick(rng, layers)()
+    return builder.build()
+
+
 def damaged_file(rng):
     return damaged(TOML, rng)
 
@@ -88,13 +114,27 @@ def test_any_graph_compiles_for_any_config():
     assert assert_ends_well(attempt, 40) == (40 * SCALE, 0)
 
 
+def test_a_lopsided_graph_is_refused_only_for_its_length(monkeypatch):
+    def attempt(rng):
+        graph = lopsided_graph(rng)
+        try:
+            compile_graph(graph, any_config(rng), Arithmetic.named("litert"))
+        except InputError as error:
+            assert "the limit is 3,000" in str(error)
+            raise
+
+    monkeypatch.setattr(pipeline, "COMMAND_LIMIT", 3000)
+    assert assert_ends_well(attempt, 10)[0]
+
+
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + 1 + SCALE // 5))
 def test_any_config_builds_and_equals_the_golden_model(seed, monkeypatch):
     rng = np.random.default_rng(seed)
     config = any_config(rng)
     print(config)
     monkeypatch.setitem(devices.CONFIGS, str(config), config)
-    for make in MAKERS * min(SCALE, 3):
+    lopsided = [lambda _: lopsided_graph(rng)] * (SCALE > 1)
+    for make in (MAKERS + lopsided) * min(SCALE, 3):
         own = int(rng.integers(1 << 30))
         feed = "dma" if config.dma and rng.random() < 0.85 else "mmio"
         devices.assert_rtl_equals_golden(make(own), str(config), seed=own, feed=feed, host_ops=None)

@@ -1,0 +1,61 @@
+"""Reading and compiling a .tflite for `small`, at ten times the depth and ten times the image area."""
+
+import importlib
+import sys
+import tempfile
+import time
+import tracemalloc
+from collections.abc import Iterator
+from pathlib import Path
+
+import systola
+from systola.compiler.tiling import choose_tiling
+
+COLUMNS = ("Model", "Operators", "Commands, kB", "Seconds", "Peak, MB", "Growth of time, memory", "At most")
+BLOCKS, SIDE = 16, 112
+SIZES = {
+    "Usual": (BLOCKS, SIDE),
+    "10x depth": (10 * BLOCKS, SIDE),
+    "10x area": (BLOCKS, round(SIDE * 10**0.5)),
+}
+MOST_GROWTH = 12
+"""Ten times, and a fifth for noise and for tensors that no longer fit on chip."""
+
+
+def _write_model(path: Path, blocks: int, side: int) -> int:
+    """Inverted residuals, as in MobileNetV2. Returns the number of operators."""
+    sys.path.append(str(Path(__file__).parents[1] / "tests"))
+    builders = importlib.import_module("support.tflite_builder")
+    builder = builders.GraphBuilder().input((1, side, side, 3)).conv(24, 3, stride=2)
+    for block in range(blocks):
+        skip = builder.last
+        # No two blocks are of one width, or the compiler could reuse their tilings.
+        builder.conv(64 + block * 160 // blocks, activation="relu6").depthwise(activation="relu6")
+        builder.conv(24).add(skip)
+    builders.save_tflite(builder.mean().dense(10).softmax().build(), path)
+    return len(builder.nodes)
+
+
+def _seconds(path: Path) -> float:
+    choose_tiling.cache_clear()
+    start = time.process_time()
+    systola.compile(path)
+    return time.process_time() - start
+
+
+def rows(corpus: Path, limit: int | None) -> Iterator[tuple[list[str], bool]]:
+    usual = None
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "model.tflite")
+        for name, size in SIZES.items():
+            operators = _write_model(path, *size)
+            seconds = min(_seconds(path) for _ in range(2))
+            choose_tiling.cache_clear()
+            tracemalloc.start()
+            commands = systola.compile(path).memory["commands"]
+            peak = tracemalloc.get_traced_memory()[1]
+            tracemalloc.stop()
+            usual = usual or (seconds, peak)
+            growth = seconds / usual[0], peak / usual[1]
+            cells = [name, f"{operators}", f"{commands / 1e3:,.0f}", f"{seconds:.1f}", f"{peak / 1e6:.0f}"]
+            yield [*cells, "{:.1f}x, {:.1f}x".format(*growth), f"{MOST_GROWTH}x"], max(growth) <= MOST_GROWTH
