@@ -4,6 +4,7 @@ import dataclasses
 import importlib.metadata
 import io
 import json
+import zipfile
 
 import numpy as np
 import pytest
@@ -69,6 +70,18 @@ def test_the_oracle_takes_its_weights_from_the_record_and_not_from_the_graph(sys
 def test_a_record_may_call_only_the_operators_that_systola_converts(systola, operator, message):
     save_edited(lambda calls, _: calls[0].update(operator=operator))
     systola("verify", "edited.systola", "--random", 1, "--backend", "golden").assert_refused(message)
+
+
+def test_the_calls_that_are_made_are_those_that_were_checked(systola):
+    """numpy would prefer an archive's member `document` to its `document.npy`."""
+    compiled = with_other_layers()._compiled
+    trace = io.BytesIO(compiled.trace)
+    document = json.loads(np.load(trace)["document"].tobytes())
+    document["calls"][0]["operator"] = "aten.ones.default"
+    with zipfile.ZipFile(trace, "a") as archive, archive.open("document", "w") as member:
+        np.save(member, np.frombuffer(json.dumps(document).encode(), np.uint8))
+    Program(dataclasses.replace(compiled, trace=trace.getvalue())).save("edited.systola")
+    assert systola("verify", "edited.systola", "--random", 1, "--backend", "golden").code == 0
 
 
 def test_a_pytorch_file_is_never_opened(systola):

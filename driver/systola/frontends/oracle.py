@@ -93,7 +93,8 @@ def run_trace(graph: Graph, trace: bytes, samples: Sequence[Feeds]) -> Framework
     """Has PyTorch make again the calls that a module made when it was compiled into `graph`."""
     from systola.frontends.pytorch import CONVERTERS, recording
 
-    return _exchange(recording.reopen(graph, trace, CONVERTERS), trace, samples, None, "the program")
+    imported, document = recording.reopen(graph, trace, CONVERTERS)
+    return _exchange(imported, trace, samples, None, "the program", document=document)
 
 
 def _run(

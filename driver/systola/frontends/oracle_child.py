@@ -64,7 +64,7 @@ class _Replay:
         torch.backends.quantized.engine = "qnnpack"
         self.torch, self.wanted = torch, request["tensors"]
         self.arrays = np.load(request["model"], allow_pickle=False)
-        self.document = json.loads(self.arrays["document"].tobytes())
+        self.document = json.loads(request["document"])
         self.packed: dict[int, Any] = {}
 
     def _tensor(

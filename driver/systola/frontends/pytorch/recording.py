@@ -32,8 +32,11 @@ def dump(document: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> bytes
     return content.getvalue()
 
 
-def reopen(graph: Graph, trace: bytes, operators: Mapping[str, object]) -> Imported:
-    """Raises InputError if the trace calls anything but `operators`."""
+def reopen(graph: Graph, trace: bytes, operators: Mapping[str, object]) -> tuple[Imported, str]:
+    """Raises InputError if the trace calls anything but `operators`.
+
+    Also gives the document that was checked, as another reader may find another in the same archive.
+    """
     try:
         with zipfile.ZipFile(io.BytesIO(trace)) as archive:
             require(
@@ -43,7 +46,8 @@ def reopen(graph: Graph, trace: bytes, operators: Mapping[str, object]) -> Impor
             with archive.open("document.npy") as entry:
                 np.lib.format.read_magic(entry)
                 np.lib.format.read_array_header_1_0(entry)
-                document = json.loads(entry.read())
+                text = entry.read().decode()
+        document = json.loads(text)
         called = {call["operator"].rsplit(".", 1)[0].removesuffix("_") for call in document["calls"]}
         origins = {
             name: Origin(str(own), tuple(map(int, order)))
@@ -56,4 +60,4 @@ def reopen(graph: Graph, trace: bytes, operators: Mapping[str, object]) -> Impor
         raise InputError(f"the program's record of PyTorch calls is malformed: {error!r}") from None
     unknown = sorted(called - operators.keys())
     require(not unknown, f"the program's record calls {', '.join(unknown)}, which Systola does not run")
-    return Imported(graph, "qnnpack", origins, trace)
+    return Imported(graph, "qnnpack", origins, trace), text
