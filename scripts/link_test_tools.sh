@@ -2,7 +2,8 @@
 # Finds or installs Icarus Verilog and the device-tree compiler, and links them into .venv for the tests.
 # Having none is no failure: outside CI, the tests that need them skip.
 set -u
-prefix=${XDG_CACHE_HOME:-$HOME/.cache}/systola/test-tools
+. scripts/packages.sh
+prefix=$(tools_folder test-tools) || exit
 
 link_all() {
     status=0
@@ -14,7 +15,6 @@ link_all() {
 }
 
 link_all && exit
-. scripts/packages.sh
 install_from_conda "Icarus Verilog and dtc" "$prefix" iverilog dtc && link_all && exit
 install_from_system "Icarus Verilog and dtc" "iverilog device-tree-compiler" "icarus-verilog dtc"
 link_all || echo "Icarus Verilog or dtc was not found and could not be installed; their tests will skip." >&2

@@ -19,9 +19,8 @@ is_recent() {
 
 on_path=$(command -v verilator) && is_recent "$on_path" && finish_with "$on_path"
 
-# Verilator's own makefiles break when it is installed under a path with spaces.
 case $PWD in
-    *[[:space:]]*) prefix=${XDG_CACHE_HOME:-$HOME/.cache}/systola/tools ;;
+    *[[:space:]]*) prefix=$(tools_folder tools) || exit ;;
     *) prefix=$PWD/.tools ;;
 esac
 [ -x "$prefix/bin/verilator" ] || install_from_conda Verilator "$prefix" "verilator>=$wanted" zlib lz4-c

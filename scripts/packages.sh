@@ -1,5 +1,19 @@
 # Ways to install a program, for the other scripts to source.
 
+# tools_folder NAME
+# Prints where to install programs. Those of conda-forge do not work under a path with spaces.
+tools_folder() {
+    parent=${XDG_CACHE_HOME:-$HOME/.cache}/systola
+    case $parent in *[[:space:]]*)
+        parent=/var/tmp/systola-$(id -u)
+        mkdir -p -m 700 "$parent" && [ -O "$parent" ] && [ ! -L "$parent" ] || {
+            echo "$parent is not yours; set XDG_CACHE_HOME to a folder without spaces." >&2
+            return 1
+        }
+    esac
+    echo "$parent/$1"
+}
+
 # install_from_conda TITLE PREFIX PACKAGE...
 install_from_conda() {
     title=$1 target=$2

@@ -27,11 +27,11 @@ def systola() -> None:
     """An open NPU that runs quantized models on its own RTL, bit for bit. Start with `systola demo`."""
 
 
-def execute(arguments: Sequence[str]) -> int:
+def execute(arguments: Sequence[str], command: click.Command = systola) -> int:
     # Click's own `main` would give exit code 1, a mismatch here, to Ctrl-C.
     try:
-        with terminal.showing_notices(), systola.make_context("systola", list(arguments)) as context:
-            systola.invoke(context)
+        with terminal.showing_notices(), command.make_context(command.name, list(arguments)) as context:
+            command.invoke(context)
     except click.exceptions.Exit as ending:
         return ending.exit_code
     except click.ClickException as error:

@@ -4,23 +4,27 @@ import io
 import signal
 import sys
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import click
 
 INTERRUPTED = 130
 
 
-def invoke(arguments: Sequence[str]) -> int:
+def invoke(arguments: Sequence[str], command: "click.Command | None" = None) -> int:
     try:
-        from systola_cli.app import execute  # Imported here, so that Ctrl-C during start-up is quiet too.
+        from systola_cli.app import execute, systola  # Here, so that Ctrl-C during start-up is quiet too.
 
-        return execute(arguments)
+        return execute(arguments, command or systola)
     except KeyboardInterrupt:
         print("\nInterrupted.", file=sys.stderr)
         return INTERRUPTED
 
 
-def main() -> None:
+def main(command: "click.Command | None" = None) -> None:
     if hasattr(signal, "SIGPIPE"):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(invoke(sys.argv[1:]))
+    sys.exit(invoke(sys.argv[1:], command))

@@ -39,6 +39,7 @@ class Options:
     """As `open_program` settles it, once it knows whether there is a bus master."""
     seed: int = 0
     json: bool = False
+    clock_mhz: float | None = None
     mean: tuple[float, ...] | None = None
     scale: tuple[float, ...] | None = None
     board: Device | None = None
@@ -114,6 +115,22 @@ def _numbers(context: click.Context, option: click.Parameter, text: str | None) 
     raise click.BadParameter(f"{text!r} is no number, such as 127.5 or 1/255, nor a list with commas between")
 
 
+def _megahertz(context: click.Context, option: click.Parameter, text: str | None) -> float | None:
+    if text is None:
+        return None
+    with contextlib.suppress(ValueError):
+        if 0.001 <= (value := float(text.lower().removesuffix("mhz"))) <= 10_000:
+            return value
+    raise click.BadParameter(f"{text!r} is no clock in MHz from 0.001 to 10000, such as 80")
+
+
+CLOCK = click.option(
+    "--clock",
+    "clock_mhz",
+    metavar="MHZ",
+    callback=_megahertz,
+    help="Give the cycles in milliseconds too, at this clock. `systola synth --route` measures one.",
+)
 BASE_CONFIG = click.option(
     "--config",
     metavar="PRESET|FILE.toml",
@@ -224,4 +241,10 @@ class TakesSamples(click.Command):
             if is_file and spelled_out[-2:-1] == ["--input"]:
                 spelled_out.append("--input")
             spelled_out += argument.split("=", 1) if argument.startswith("--input=") else [argument]
-        return super().parse_args(ctx, spelled_out)
+        ctx.allow_extra_args = True
+        extra = super().parse_args(ctx, spelled_out)
+        inputs = map(str, ctx.params.get("inputs", ()))
+        if extra or any(name.endswith(_MODEL_SUFFIXES) for name in inputs):
+            problem = f"{extra[0]!r} is one argument too many" if extra else "--input names a model"
+            ctx.fail(f"{problem}; the order is {ctx.command_path} MODEL --input FILE...")
+        return extra

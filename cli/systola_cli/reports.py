@@ -7,7 +7,7 @@ from systola.spec.config import Config, describe
 from systola.spec.registers import CAUSES
 from systola_cli import terminal
 
-_CAUSE_HEADINGS = [cause.capitalize() for cause in CAUSES]
+_COUNTED = ["Bytes", *(cause.capitalize() for cause in CAUSES)]
 
 
 class Table(NamedTuple):
@@ -33,6 +33,17 @@ def totals(report: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def timed(report: Mapping[str, Any], clock_mhz: float | None) -> dict[str, Any]:
+    """With the cycles as time, if there is a clock."""
+    time = {"clock_mhz": clock_mhz, "milliseconds": report["cycles"] / clock_mhz / 1000} if clock_mhz else {}
+    return {**report, **time}
+
+
+def _latency(report: Mapping[str, Any]) -> str:
+    more = ", and the host operators' time" if report["host_ops"] else ""
+    return f"{report['milliseconds']:,.3f} ms at {report['clock_mhz']:g} MHz{more}"
+
+
 def summary(report: Mapping[str, Any], config: Config) -> list[tuple[str, str]]:
     host = ", ".join(f"{op['name']} ({op['op']})" for op in report["host_ops"])
     causes = totals(report)["causes"] or {}
@@ -43,6 +54,7 @@ def summary(report: Mapping[str, Any], config: Config) -> list[tuple[str, str]]:
         ("Config", describe(config)),
         ("Arithmetic", report["arithmetic"]),
         ("Cycles", f"{report['cycles']:,} for one inference, {report['cycles_source']}"),
+        *([("Latency", _latency(report))] if "milliseconds" in report else []),
         *([("By cause", shares)] if shares else []),
         (
             "Utilisation",
@@ -92,15 +104,15 @@ def layer_table(report: Mapping[str, Any]) -> Table:
     rows.append(["Total", "", *figures(totals(report)), ""])
     numeric = ["MACs", "Estimated cycles", "Utilisation"]
     if measured:
-        numeric = ["MACs", "Cycles", "Utilisation", "Bytes", *_CAUSE_HEADINGS]
+        numeric = ["MACs", "Cycles", "Utilisation", *_COUNTED]
     return Table(rows, ["Layer", "Operator", *numeric, "Placement"], numeric)
 
 
 def say_layers(report: Mapping[str, Any]) -> None:
-    """On a narrow terminal, the causes get a table of their own."""
+    """On a narrow terminal, the bytes and the causes get a table of their own."""
     table = layer_table(report)
     if report["cycles_source"] == "measured" and not terminal.fits([table.headings, *table.rows]):
-        terminal.say_table(*table.only([name for name in table.headings if name not in _CAUSE_HEADINGS]))
+        terminal.say_table(*table.only([name for name in table.headings if name not in _COUNTED]))
         terminal.say()
-        table = table.only(["Layer", *_CAUSE_HEADINGS])
+        table = table.only(["Layer", *_COUNTED])
     terminal.say_table(*table)

@@ -5,7 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.progress import (
+    BarColumn,
+    Progress,
+    TaskProgressColumn,
+    TextColumn,
+    TimeElapsedColumn,
+    TimeRemainingColumn,
+)
 
 from systola.runtime.device import Device
 from systola.runtime.program import Program
@@ -87,6 +94,9 @@ def running_on(device: Device, feed: str | None) -> Iterator[Runner]:
         BarColumn(),
         TaskProgressColumn(),
         TimeElapsedColumn(),
+        "so far,",
+        TimeRemainingColumn(),
+        "to go",
         console=screen,
         transient=True,
         redirect_stdout=False,

@@ -1,15 +1,14 @@
 """What `make firmware` runs: a model's known-answer test, from C on the simulated SoC. Private."""
 
-import sys
 from pathlib import Path
 
 import click
 
-from systola.errors import DeviceError, SystolaError
+from systola.errors import DeviceError
 from systola.spec.config import describe
 from systola_cli import samples, terminal
-from systola_cli.app import EXIT_CODES
 from systola_cli.commands.demo import DATA
+from systola_cli.main import main
 from systola_cli.options import COMPILER, FEED, PATH, Options, shared
 from systola_firmware import edges, emit
 from systola_sim.soc import known_answer
@@ -17,7 +16,7 @@ from systola_sim.soc import known_answer
 _MISMATCH = 1
 
 
-@click.command()
+@click.command("python -m systola_cli.soc_demo")
 @click.argument("model", type=PATH, required=False)
 @shared(*COMPILER, FEED)
 @click.option("--input", "inputs", type=PATH, multiple=True, help="The first sample here, not a random one.")
@@ -38,13 +37,8 @@ def soc_demo(options: Options, model: Path | None, inputs: tuple[Path, ...]) -> 
         terminal.say_json({"console": console, "match": code == 0})
     if code > _MISMATCH:
         raise DeviceError("the firmware stopped with an error")
-    sys.exit(code)
+    raise click.exceptions.Exit(code)
 
 
 if __name__ == "__main__":
-    try:
-        with terminal.showing_notices():
-            soc_demo(prog_name="python -m systola_cli.soc_demo")
-    except (SystolaError, OSError) as error:
-        terminal.tell(f"error: {error}", "red")
-        sys.exit(next(code for kind, code in EXIT_CODES.items() if isinstance(error, kind)))
+    main(soc_demo)

@@ -6,10 +6,12 @@ import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import click
-from rich.console import Console
+from rich.cells import cell_len
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 
 _UNLIMITED_WIDTH = 10_000
+_NARROWEST_COLUMN = 12
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -41,24 +43,29 @@ def say_json(document: Mapping[str, object]) -> None:
     click.echo(json.dumps(document, indent=2))
 
 
+def _width(rows: Sequence[Sequence[str]]) -> int:
+    return sum(max(map(cell_len, column)) + 2 for column in zip(*rows, strict=True)) - 2
+
+
 def fits(rows: Sequence[Sequence[str]]) -> bool:
     """Whether `say_table` has room for them on one line each."""
-    return sum(max(map(len, column)) + 2 for column in zip(*rows, strict=True)) - 2 <= console().width
+    return _width(rows) <= console().width
 
 
 def say_table(
     rows: Iterable[Sequence[str]], headings: Sequence[str] = (), numeric: Collection[str] = ()
 ) -> None:
-    """Without `headings`, each row is a name and its value."""
+    """Without `headings`, each row is a name and its value. Only the last column is ever folded."""
+    cells, names = [list(map(plain, row)) for row in rows], list(headings or ("", ""))
     table = Table(box=None, pad_edge=False, show_header=bool(headings))
-    for heading in headings or ("", ""):
-        is_number = heading in numeric
-        table.add_column(
-            heading, justify="right" if is_number else "left", overflow="fold", no_wrap=is_number
-        )
-    for row in rows:
-        table.add_row(*map(plain, row))
+    for number, name in enumerate(names, 1):
+        justify: JustifyMethod = "right" if name in numeric else "left"
+        table.add_column(name, justify=justify, overflow="fold", no_wrap=number < len(names))
+    for row in cells:
+        table.add_row(*row)
     screen = console()
+    # Rich would drop the columns that have no room. Lines that the terminal breaks lose nothing.
+    screen.width = max(screen.width, _width([row[:-1] for row in (names, *cells)]) + 2 + _NARROWEST_COLUMN)
     with screen.capture() as drawn:
         screen.print(table)
     for line in drawn.get().splitlines():

@@ -124,6 +124,25 @@ def test_check_places_and_estimates_without_a_simulator(systola, no_simulator):
     assert f"{found['memory']['total']:,} bytes" in ending.out
     assert "free batch size" in found["notices"][0]
     assert ending.err == f"notice: {found['notices'][0]}\n"
+    assert "MHz, and the host operators' time" in systola("check", model, "--clock", 80).out
+
+
+@pytest.mark.parametrize("command", [("check",), ("run", "--random", 1, *GOLDEN)])
+def test_a_clock_turns_cycles_into_milliseconds(systola, digits, command):
+    found = systola(*command, digits, "--clock", "0.5 MHz", "--json").json
+    assert (found["clock_mhz"], found["milliseconds"]) == (0.5, pytest.approx(found["cycles"] * 0.002))
+    assert f" {found['cycles'] / 1000:.3f} ms at 1 MHz\n" in systola(*command, digits, "--clock", 1).out
+    assert "milliseconds" not in systola(*command, digits, "--json").json
+
+
+def test_a_narrow_terminal_loses_no_name_and_no_figure(systola, digits, monkeypatch):
+    wide = systola("check", digits).out.partition("\n\n")[0].split()
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "30")
+    narrow = systola("check", digits).out
+    assert narrow.partition("\n\n")[0].split() == wide
+    assert "int8 (1, 8, 8, 1)" not in narrow
 
 
 def test_the_demo_reads_its_digits_on_rtl(systola, verilator):

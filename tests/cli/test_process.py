@@ -86,9 +86,15 @@ def test_the_demo_runs_from_a_wheel(spawn, tmp_path, verilator):
     python("build", "--wheel", "--no-isolation", "--outdir", tmp_path, ROOT)
     (wheel,) = tmp_path.glob("*.whl")
     with zipfile.ZipFile(wheel) as archive:
-        harness = {f"systola_sim/{name}" for name in ("harness.cpp", "memory.h", "waves.h")}
-        assert {*harness, "systola_cli/profiling/page.html"} <= set(archive.namelist())
-    site = tmp_path / "site"
+        packages = [path.parent for path in ROOT.glob("*/systola*/__init__.py")]
+        files = {
+            path.relative_to(package.parent).as_posix()
+            for package in packages
+            for path in package.rglob("*.*")
+            if path.suffix != ".pyc"
+        }
+        assert (len(packages), files - set(archive.namelist())) == (5, set())
+    site = tmp_path / "my site"
     python("pip", "install", "--no-deps", "--no-index", "--no-compile", "--target", site, wheel)
 
     process = spawn("demo", PYTHONPATH=str(site), PYTHONVERBOSE="1")

@@ -85,6 +85,7 @@ def test_a_narrow_terminal_loses_no_figure(systola, digits, verilator, monkeypat
     text, narrow = figures()
     assert (narrow, text.count("Total")) == (wide, 2)
     assert max(map(len, text.splitlines())) <= 80
+    assert text.count("depthwise_conv_2d_1 ") == 2
 
 
 @pytest.mark.parametrize("feed", ["dma", "mmio"])

@@ -1,6 +1,7 @@
 """`systola sweep`."""
 
 import csv
+import re
 import shutil
 import signal
 import sys
@@ -10,7 +11,7 @@ from xml.etree import ElementTree
 import distributed
 import pytest
 
-from systola_cli.sweeping import points, workers
+from systola_cli.sweeping import points, release, workers
 
 SPACE = ("--set", "array=4x4,8x8", "--set", "passes.fusion=true,false", "--csv", "out.csv")
 HERE = ("--jobs", 1)
@@ -121,6 +122,32 @@ def test_a_changed_model_or_config_is_a_new_point(systola, digits):
     assert [systola(*sweep, *flags).json["resumed"] for flags in ((), (), ("--config", "tiny"))] == [0, 1, 0]
     Path("m.tflite").write_bytes(digits.read_bytes() + bytes(16))
     assert systola(*sweep).json["resumed"] == 0
+
+
+@pytest.mark.parametrize("source", ["compiler/costs.py", None])
+def test_rows_from_before_an_edit_or_upgrade_are_kept_but_not_used(
+    systola, digits, source, monkeypatch, request
+):
+    sweep = ("sweep", digits, "--csv", "out.csv", "--json")
+    systola(*sweep)
+    if source:
+        copy = Path(shutil.copytree(release.systola.__path__[0], "copy"))
+        (copy / source).write_text((copy / source).read_text() + "\n")
+        monkeypatch.setattr(release.systola, "__path__", [str(copy)])
+    else:
+        monkeypatch.setattr("importlib.metadata.version", lambda name: "99.0")
+    release.release.cache_clear()
+    request.addfinalizer(release.release.cache_clear)
+    first, second = systola(*sweep), systola(*sweep)
+    assert (first.json["resumed"], second.json["resumed"]) == (0, 1)
+    ending = re.search(r"has 1 row from another version or edit of Systola.* ends in (\S+)", first.err)[1]
+    assert [row["point"].endswith(ending) for row in rows()] == [False, True]
+
+
+def test_a_worker_with_another_systola_gives_no_row(systola, digits, monkeypatch):
+    monkeypatch.setattr(points, "release", lambda: "0.0.1+0")
+    systola("sweep", digits, *SPACE, *HERE).assert_refused("a worker has Systola 0.0.1+0", code=3)
+    assert not list(Path().iterdir())
 
 
 @pytest.mark.parametrize("content", [b"name,price\ntea,3\n", b"\x89PNG\r\n", b"some notes"])

@@ -8,19 +8,19 @@ from systola.graph.model import Tensor
 from systola.runtime.report import Report
 from systola.spec.config import ram_bytes
 from systola_cli import reports, terminal
-from systola_cli.options import COMPILER, PATH, Options, shared
+from systola_cli.options import CLOCK, COMPILER, PATH, Options, shared
 
 _ONLY_OF_A_RUN = ("backend", "feed", "simulation")
 
 
 @click.command()
 @click.argument("model", type=PATH)
-@shared(*COMPILER)
+@shared(*COMPILER, CLOCK)
 def check(options: Options, model: Path) -> None:
-    """Show where each operator runs, memory and estimated cycles."""
+    """Show where each operator runs, memory, and estimated cycles or time."""
     program, config = options.open_program(model)
     compiled, memory = program._compiled, program.memory
-    report = Report(compiled, config, "golden", options.feed).to_dict()
+    report = reports.timed(Report(compiled, config, "golden", options.feed).to_dict(), options.clock_mhz)
     if options.json:
         estimates = {key: value for key, value in report.items() if key not in _ONLY_OF_A_RUN}
         terminal.say_json(estimates | {"memory": memory, "notices": compiled.notices})

@@ -24,7 +24,7 @@ from systola_cli.options import COMPILER, PATH, Options, shared
     help="c writes a folder with the model as arrays, the C driver and a known-answer test.",
 )
 def compile(options: Options, model: Path, output: Path, emit: str) -> None:
-    """Save a program, which `run` takes in place of the model, or C for a firmware."""
+    """Save a program for `run`, or C for a firmware."""
     saving.check_targets([output / "main.c" if emit == "c" else output], [model])
     program, _ = options.open_program(model)
     if emit == "c":

@@ -21,8 +21,8 @@ _SAMPLES = 8
 _PAGE_WIDTH = 80
 _SHADES, _ASCII_SHADES = " ░▒▓█", " .+*#"
 _NEXT_STEPS = [
-    ("systola check model.tflite", "where each operator runs, and estimated cycles"),
-    ("systola run model.tflite --input x.npy", "outputs and measured cycles (or --random 1)"),
+    ("systola check model.tflite --clock 80", "placement, memory and time at 80 MHz"),
+    ("systola run model.tflite --input x.npy", "outputs and measured cycles"),
     ("systola verify model.tflite --random 4", "RTL against LiteRT, layer by layer"),
 ]
 

@@ -12,7 +12,7 @@ from systola.errors import InputError
 from systola.runtime import files
 from systola_cli import reports, saving, terminal
 from systola_cli.labels import Labels, Prediction
-from systola_cli.options import DEVICE, NORMALISATION, PATH, SAMPLES, Options, TakesSamples, shared
+from systola_cli.options import CLOCK, DEVICE, NORMALISATION, PATH, SAMPLES, Options, TakesSamples, shared
 from systola_cli.profiling import page, timeline
 from systola_cli.profiling import trace as tracing
 from systola_cli.profiling import waves as waveforms
@@ -25,7 +25,7 @@ _SHOWN_VALUES = 16
 
 @click.command(cls=TakesSamples)
 @click.argument("model", type=PATH)
-@shared(*SAMPLES, *NORMALISATION, *DEVICE)
+@shared(*SAMPLES, *NORMALISATION, *DEVICE, CLOCK)
 @click.option(
     "--output",
     type=PATH,
@@ -78,7 +78,8 @@ def run(
             )
         infer = runner.load(program, len(samples), capture=bool(trace or waves or html))
         results = [infer(feeds) for feeds in samples]
-    outputs, report = [result.outputs for result in results], results[-1].report.to_dict()
+    outputs = [result.outputs for result in results]
+    report = reports.timed(results[-1].report.to_dict(), options.clock_mhz)
     if output:
         saving.save_outputs(output, outputs, graph)
     if trace or html:

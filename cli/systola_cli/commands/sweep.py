@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import itertools
+import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -19,7 +20,10 @@ from systola_cli.options import ARITHMETIC, BASE_CONFIG, FEED, PATH, SEED, Optio
 from systola_cli.sweeping import plot as plotting
 from systola_cli.sweeping import workers
 from systola_cli.sweeping.points import RESULTS, Model, Point
+from systola_cli.sweeping.release import release
 from systola_cli.sweeping.sheet import Sheet, text
+
+_log = logging.getLogger("systola")
 
 
 def _keys() -> list[str]:
@@ -104,6 +108,11 @@ def sweep(
         plotting.check_possible(plot)
     sheet = Sheet(csv, ["model", *axes, *RESULTS, "point"])
     kept = {key: sheet.cycles(key) for key in points if key in sheet.rows}
+    if stale := sum(key.partition("@")[2] != release() for key in sheet.rows):
+        _log.warning(
+            f"{csv} has {terminal.counted(stale, 'row')} from another version or edit of Systola, which stay "
+            f"there unused; the `point` of a current row ends in @{release()}"
+        )
     missing = [point for key, point in points.items() if key not in kept]
 
     # A board is one device, which processes cannot share.

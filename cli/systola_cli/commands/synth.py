@@ -21,7 +21,7 @@ from systola_hw.synthesis.parts import PARTS, RESOURCES, Part
 def _showing_steps() -> Iterator[flow.Progress]:
     """A live line on a terminal. A log gets a line for each stage instead."""
     screen, told = terminal.console(stderr=True), set()
-    columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
+    columns = SpinnerColumn("line"), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=screen, transient=True, disable=not screen.is_terminal) as bar:
         task = bar.add_task("")
 

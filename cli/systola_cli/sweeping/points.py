@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from systola.compiler.pipeline import compile_graph
-from systola.errors import DeviceError, InputError
+from systola.errors import DeviceError, InputError, ToolError
 from systola.runtime.device import Device
 from systola.runtime.npu import choose_feed
 from systola.runtime.program import Program, is_saved, open_program
@@ -17,19 +17,11 @@ from systola.spec.registers import CAUSES
 from systola_cli import reports
 from systola_cli.options import Options
 from systola_cli.samples import gather
+from systola_cli.sweeping.release import release
 
 RESULTS = (
-    *(
-        "cycles",
-        "cycles_source",
-        "backend",
-        "macs",
-        "mac_units",
-        "utilisation",
-        "ram_bytes",
-        "external_bytes",
-    ),
-    *("host_ops", "bytes", *CAUSES, "reason"),
+    *("cycles", "cycles_source", "backend", "macs", "mac_units", "utilisation"),
+    *("ram_bytes", "external_bytes", "host_ops", "bytes", *CAUSES, "reason"),
 )
 Row = dict[str, object]
 
@@ -47,6 +39,7 @@ class Point:
     base: Config
     settings: Mapping[str, object]
     options: Options
+    release: str = field(default_factory=release)
 
     @property
     def key(self) -> str:
@@ -61,7 +54,7 @@ class Point:
             sorted(self.settings.items()),
             flags,
         )
-        return "p" + hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]
+        return f"p{hashlib.sha256(ascii(facts).encode()).hexdigest()[:16]}@{self.release}"
 
 
 def _program(point: Point, config: Config) -> Program:
@@ -93,6 +86,10 @@ def _report(program: Program, config: Config, options: Options) -> Report:
 
 def evaluate(point: Point) -> Row:
     """A missing tool is no fault of the point, so that is raised and leaves no row."""
+    if release() != point.release:
+        raise ToolError(
+            f"a worker has Systola {release()}, not this sweep's {point.release}; give both the same"
+        )
     row: Row = {"model": point.model.name, **point.settings, "point": point.key}
     try:
         config = with_settings(point.base, point.settings)
