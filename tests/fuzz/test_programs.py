@@ -19,6 +19,8 @@ from support.tflite_builder import GraphBuilder
 from systola import Program
 from systola.errors import InputError
 from systola.graph.serialize import from_document
+from systola.graph.validate import DTYPES
+from systola.quant.arithmetic import Arithmetic
 from systola.runtime import container
 from systola.runtime.device import Job
 from systola_cli.app import systola
@@ -26,7 +28,7 @@ from systola_sim.build import library_for
 
 FORMAT_1 = Path(__file__).parents[1] / "runtime" / "digits_format_1.systola"
 ODD = [None, True, 0.5, -0.0, 1e-40, 3e38, 1e300, float("nan"), float("inf"), 10**400, [], {}, [[]], "NESTED"]
-ODD += ["", "\0", "\ud800", "../x", "x" * 70_000, "int8", "uint8", "int16", "int32", "int64", "float32"]
+ODD += ["", "\0", "\ud800", "../x", "x" * 70_000, *DTYPES]
 SMALL = 1 << 22
 """In bytes. A larger model that is sound may take its time."""
 
@@ -86,6 +88,33 @@ def forged(rng, content, parts):
     return sealed(json.dumps(document).encode().replace(b'"NESTED"', nested(rng)), blobs)
 
 
+def refitted(rng, content):
+    """Changed in the same way everywhere, so that the graph often stays sound and reaches the compiler."""
+    document, blobs = opened(content)
+    graph = document["graph"]
+    chosen, kind = pick(rng, graph["tensors"]), rng.integers(5)
+    length, dtype, coded = (
+        pick(rng, chosen["shape"] or [1]),
+        chosen["dtype"],
+        copy.deepcopy(chosen["quantization"]),
+    )
+    other = pick(rng, [1, 2, length - 1, length + 1, 300, 5000, edge(rng)])
+    new_dtype, factor = pick(rng, DTYPES), 2.0 ** int(rng.integers(-130, 130) / pick(rng, [1, 4]))
+    for tensor in graph["tensors"]:
+        if kind == 0:
+            tensor["shape"] = [other if own == length else own for own in tensor["shape"]]
+        elif kind == 1 and tensor["dtype"] == dtype:
+            tensor["dtype"] = new_dtype
+        elif kind == 2 and coded and tensor["quantization"] == coded:
+            tensor["quantization"]["scales"] = [scale * factor for scale in coded["scales"]]
+        elif kind == 3 and coded and tensor["quantization"] == coded:
+            tensor["quantization"]["zero_points"] = [other % 256 - 128] * len(coded["scales"])
+    if kind == 4:
+        edit(rng, pick(rng, graph["nodes"]), "attributes")
+    document["arithmetic"] = pick(rng, Arithmetic.names())
+    return sealed(document | {"command_set": int(rng.integers(2))}, blobs + bytes(64))
+
+
 def nested(rng):
     depth = pick(rng, [50, 800, 100_000])
     return pick(rng, [b"[" * depth + b"]" * depth, b'{"a":' * depth + b"0" + b"}" * depth])
@@ -139,14 +168,16 @@ DAMAGE = {
     "bytes": lambda rng: checksummed(damaged(pick(rng, models())[:-32], rng)),
     "manifest": lambda rng: forged(rng, pick(rng, models()), []),
     "config": lambda rng: forged(rng, pick(rng, models()), ["config"]),
-    "graph": lambda rng: forged(rng, pick(rng, models()), ["graph"]),
-    "operator": lambda rng: forged(rng, pick(rng, operators()), ["graph"]),
+    "graph": lambda rng: forged(rng, pick(rng, pick(rng, [models(), operators()])), ["graph"]),
+    "tensors": lambda rng: refitted(rng, pick(rng, pick(rng, [models(), operators()]))),
 }
 
 
-@pytest.mark.parametrize("kind", DAMAGE)
-def test_a_changed_program_runs_recompiles_and_gives_c_or_is_refused(kind):
-    results, refusals = assert_ends_well(lambda rng: use_without_rtl(rng, DAMAGE[kind](rng)), 40)
+def test_a_changed_program_runs_recompiles_and_gives_c_or_is_refused():
+    def attempt(rng):
+        use_without_rtl(rng, DAMAGE[pick(rng, [*DAMAGE, "graph", "tensors", "tensors"])](rng))
+
+    results, refusals = assert_ends_well(attempt, 150)
     assert results and refusals
 
 

@@ -15,18 +15,24 @@ from systola_cli.inputs import reals
 
 LIMIT = 1 << 26
 
-_NUMBER = r"[+-]?+(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[+-]?+[0-9]++)?+|inf(?:inity)?+|nan)"
-_NUMBERS = re.compile(rf"\s*+(?:{_NUMBER}(?:\s++|\Z))*+", re.IGNORECASE)
+_NUMBER = rb"[+-]?+(?:(?:[0-9]++\.?+[0-9]*+|\.[0-9]++)(?:e[+-]?+[0-9]++)?+|inf(?:inity)?+|nan)"
+_NUMBERS = re.compile(rb"\s*+(?:%s(?:\s++|\Z))*+" % _NUMBER, re.IGNORECASE)
+_BLOCK = re.compile(rb".{1,65536}\S*+", re.DOTALL)
 _COMMENT = re.compile(r"#(?![^\s#]).*")
 """Not a spreadsheet's #N/A."""
-_QUOTED = re.compile(r'"([^",;\n]*+)"')
-_EMPTY_CELL = re.compile(r"(?:[,;\n][ \t]*+[,;]|\t *+\t)(?=[ \t]*+[^\s,;])")
+_OTHER_SPACE = re.compile("[\x85\xa0\u1680\u2000-\u200a\u2028\u2029\u202f\u205f\u3000]")
+_WELL_QUOTED = re.compile(rb'(?:[^"]*+"[^",;\n]*+")*+[^"]*+')
+_EMPTY_CELL = re.compile(rb"(?:[,;\n][ \t]*+[,;]|\t *+\t)(?=[ \t]*+[^\s,;])")
 _GROUPED_BY_SPACE = re.compile("[\u00a0\u202f\u2009](?<=[0-9].)[0-9]{3}(?![0-9])")
-_GROUPED_BY_POINT = re.compile(r"(?<![0-9.])[1-9][0-9]{0,2}(?:\.[0-9]{3})++(?![0-9])")
-_TIGHT_COMMA = re.compile(r",(?<=[0-9],)[0-9]")
-_SPACED = re.compile(r"[ \t](?<=\S.)[ \t]*+[^\s,]")
-_ONE_A_LINE = re.compile(r"\s*+(?:[+-]?+[0-9]++(?:,[0-9]++(?:[eE][+-]?+[0-9]++)?+)?+ *+(?:\n\s*+|\Z))*+")
-_WORD = re.compile(r"\S++")
+_DECIMAL_POINT = re.compile(rb"\.(?:(?![0-9]{3}(?![0-9]))|(?<![0-9].)|(?<=[0-9]{4}.)|(?<=[^0-9]0.))")
+"""One that cannot be a thousands separator."""
+_TIGHT_COMMA = re.compile(rb",(?<=[0-9],)[0-9]")
+_SPACED = re.compile(rb"[ \t](?<=\S.)[ \t]*+[^\s,]")
+_ONE_A_LINE = re.compile(rb"\s*+(?:[+-]?+[0-9]++(?:,[0-9]++(?:[eE][+-]?+[0-9]++)?+)?+ *+(?:\n\s*+|\Z))*+")
+_WORD = re.compile(rb"\S++")
+_FORMS = bytes.maketrans(b"123456789;", b"000000000,")
+_NO_NUMBER = "is no decimal number; give only values, and comments after '# '"
+_GROUPED = "may have a thousands separator; write the numbers without them"
 _TWO_READINGS = (
     "has a comma that could part two values or lie within one; "
     "write decimals with a point, and part all values alike, such as with a comma and a space"
@@ -45,72 +51,116 @@ def decoded(content: bytes) -> str:
     return text
 
 
-def _error(text: str, position: int, problem: str) -> InputError:
+def _error(text: bytes, position: int, problem: str) -> InputError:
     """`text` starts with a line end, so that its first line is like the others."""
-    line, start = text.count("\n", 0, position + 1), max(text.rfind(gap, 0, position + 1) for gap in " \t\n")
+    line, start = (
+        text.count(b"\n", 0, position + 1),
+        max(text.rfind(gap, 0, position + 1) for gap in b" \t\n"),
+    )
     word = _WORD.search(text, start)
-    return InputError(f"line {line}: {reprlib.repr(word and word[0])} {problem}")
+    return InputError(f"line {line}: {reprlib.repr(word[0].decode() if word else '')} {problem}")
 
 
-def _check_separators(text: str, size: int) -> None:
-    if found := _EMPTY_CELL.search(text):
-        raise _error(text, found.end() - 1, "is beside an empty cell; every value must be given")
-    grouped = _GROUPED_BY_SPACE.search(text)
-    if ";" in text and "." in text and "." not in _GROUPED_BY_POINT.sub("", text):
-        grouped = _GROUPED_BY_POINT.search(text)
-    if grouped:
-        raise _error(text, grouped.start(), "may have a thousands separator; write the numbers without them")
-    if ";" in text or "." in text or not (comma := _TIGHT_COMMA.search(text)):
-        return
-    if _SPACED.search(text) or (_ONE_A_LINE.fullmatch(text) and len(text.split()) % size == 0):
-        raise _error(text, comma.start(), _TWO_READINGS)
-
-
-def _spaced(text: str, size: int) -> str:
-    """Only the numbers, with white space between them. Where semicolons part them, a comma is a point."""
-    text = "\n" + text.replace("\r\n", "\n").replace("\r", "\n").replace("\N{MINUS SIGN}", "-")
-    text = _QUOTED.sub(r"\1", _COMMENT.sub("", text))
-    if "[" in text or "{" in text:
+def _plain(content: bytes) -> bytes:
+    """Without comments, quotes and brackets, and with ASCII's line ends, spaces and minus signs."""
+    typed = "\n" + decoded(content).replace("\r\n", "\n").replace("\r", "\n").replace("\N{MINUS SIGN}", "-")
+    if not (typed := _COMMENT.sub("", typed)).isascii():
+        if grouped := _GROUPED_BY_SPACE.search(typed):
+            raise _error(typed.encode(), len(typed[: grouped.start()].encode()), _GROUPED)
+        typed = _OTHER_SPACE.sub(" ", typed)
+    text = typed.encode()
+    if b'"' in text:
+        if (end := _end(_WELL_QUOTED, text)) < len(text):
+            raise _error(
+                text, end, "has a separator within quotes; write decimals with a point, and no other"
+            )
+        text = text.translate(None, b'"')
+    if b"[" in text or b"{" in text:
         # A program wrote this, so its commas part values.
-        text = text.translate(str.maketrans("[]{},", "     "))
-    _check_separators(text, size)
-    text = text.replace(",", "." if ";" in text else " ").replace(";", " ")
-    numbers = _NUMBERS.match(text)
-    assert numbers is not None
-    if numbers.end() < len(text):
-        raise _error(text, numbers.end(), "is no decimal number; give only values, and comments after '# '")
+        return text.translate(bytes.maketrans(b"[]{},", b"     "))
     return text
 
 
-def _check_layout(text: str, count: int, tensor: Tensor) -> None:
+def _end(pattern: re.Pattern[bytes], text: bytes, start: int = 0) -> int:
+    match = pattern.match(text, start)
+    return match.end() if match else start
+
+
+def _outline(text: bytes) -> bytes:
+    """The line ends, and an x for each word."""
+    characters = np.frombuffer(text, np.uint8)
+    ends, gaps = characters[1:] == ord("\n"), characters <= ord(" ")
+    return ends[ends | (gaps[:-1] > gaps[1:])].tobytes().translate(bytes.maketrans(b"\0\1", b"x\n"))
+
+
+def _may_have_an_empty_cell(text: bytes) -> bool:
+    tight = text.translate(_FORMS, b" \t") if b"," in text or b";" in text else b""
+    return b",," in tight or b"\n," in tight or (b"\t" in text and b"\t\t" in text.translate(None, b" "))
+
+
+def _spaced(text: bytes, size: int) -> bytes:
+    """With white space between the values. Where semicolons part them, a comma is a point."""
+    if _may_have_an_empty_cell(text) and (found := _EMPTY_CELL.search(text)):
+        raise _error(text, found.end() - 1, "is beside an empty cell; every value must be given")
+    if b";" in text:
+        if b"." in text and not _DECIMAL_POINT.search(text):
+            raise _error(text, text.index(b"."), _GROUPED)
+        return text.translate(bytes.maketrans(b",;", b". "))
+    comma = b"." not in text and _TIGHT_COMMA.search(text)
+    if comma and (
+        _SPACED.search(text) or (_ONE_A_LINE.fullmatch(text) and _outline(text).count(b"x") % size == 0)
+    ):
+        raise _error(text, comma.start(), _TWO_READINGS)
+    return text.replace(b",", b" ")
+
+
+def _check_numbers(text: bytes) -> None:
+    """The words of a block have few forms once their digits are all alike, so only those are matched."""
+    for block in _BLOCK.finditer(text):
+        if not _NUMBERS.fullmatch(b" ".join(set(block[0].translate(_FORMS).split()))):
+            raise _error(text, _end(_NUMBERS, text, block.start()), _NO_NUMBER)
+
+
+def _check_layout(text: bytes, tensor: Tensor) -> None:
     """A header or a column of labels can happen to add up to whole samples."""
-    size, wanted = (
-        tensor.size,
-        f"a sample of the input {tensor.name!r} has {tensor.size:,} (shape {tensor.shape})",
-    )
+    outline, size = _outline(text), tensor.size
+    count, width = outline.count(b"x"), len(outline.lstrip().partition(b"\n")[0])
+    wanted = f"a sample of the input {tensor.name!r} has {size:,} (shape {tensor.shape})"
     if count % size or not count:
         raise InputError(f"has {count:,} values, but {wanted}")
-    first = text.lstrip().partition("\n")[0].split()
-    width = len(first)
-    if count == size or width in (1, count) or {len(row.split()) for row in text.split("\n")} - {0, width}:
+    row = b"x" * width
+    if count == size or width in (1, count) or row + b"x" in outline or outline.count(row) * width < count:
         return
     if width % size and size % width:
         raise InputError(
             f"has rows of {width:,} values, but {wanted}; remove any column of labels or numbers"
         )
-    may_be_header = width > 2 and width % size == 0
-    if may_be_header and first in ([str(column + start) for column in range(width)] for start in (0, 1)):
-        raise InputError(
-            "the first row could be a sample or the columns' numbers; start a header with '# ', "
-            "or give such a sample in a file of its own"
-        )
+    if width > 2 and width % size == 0:
+        words = (word[0] for word in _WORD.finditer(text))
+        start = {b"0": 1, b"1": 2}.get(next(words))
+        if start and all(next(words) == b"%d" % (start + column) for column in range(width - 1)):
+            raise InputError(
+                "the first row could be a sample or the columns' numbers; start a header with '# ', "
+                "or give such a sample in a file of its own"
+            )
+
+
+def _parsed(text: bytes, tensor: Tensor) -> np.ndarray:
+    """Integers are read several times as fast, but have no -0, and wrap if they are long."""
+    forms = text.translate(_FORMS)
+    whole = tensor.dtype.kind != "f" and not any(mark in forms for mark in (*b".eEnN", b"0" * 16))
+    return np.fromstring(text, np.int64 if whole else np.float64, sep=" ")
+
+
+def _is_whole(values: np.ndarray) -> np.ndarray:
+    return values == values.round()
 
 
 def _codes(values: np.ndarray, tensor: Tensor) -> np.ndarray:
     limits = np.iinfo(tensor.dtype)
     # Beyond this, float64 has not kept the number exactly.
     exact = np.abs(values) < 2**53
-    wrong = ~(exact & (limits.min <= values) & (values <= limits.max) & (values == np.rint(values)))
+    wrong = ~(exact & (limits.min <= values) & (values <= limits.max) & _is_whole(values))
     if wrong.any():
         index = int(wrong.argmax())
         remedy = "; for real values or pixels, give --mean and --scale" if tensor.quantization else ""
@@ -121,12 +171,12 @@ def _codes(values: np.ndarray, tensor: Tensor) -> np.ndarray:
     return values.astype(tensor.dtype)
 
 
-def _codes_if_whole(values: np.ndarray, text: str, tensor: Tensor) -> np.ndarray | None:
-    if (tensor.scale, tensor.zero_point) == (1, 0) or (values != np.rint(values)).any():
+def _codes_if_whole(values: np.ndarray, text: bytes, tensor: Tensor) -> np.ndarray | None:
+    if (tensor.scale, tensor.zero_point) == (1, 0) or not _is_whole(values).all():
         return None
     remedy = "if they are real values, give --scale 1 or name the file .tensor"
     # numpy.savetxt writes codes as floats too. If they are out of the real range, that is what they are.
-    if any(mark in text for mark in ".eE") and not reals.saturating(values, tensor):
+    if any(mark in text for mark in b".eE") and not reals.saturating(values, tensor):
         raise InputError(
             "its values are whole numbers written as floats, so they could be codes or real values; "
             f"write codes as integers (fmt='%d' in numpy.savetxt), or {remedy}"
@@ -140,10 +190,10 @@ def stack(
     content: bytes, tensor: Tensor, normalisation: reals.Normalisation | None, source: str, *, real: bool
 ) -> np.ndarray:
     """With `real` or a `normalisation`, the values are real. Else integers are codes, and fractions real."""
-    text = _spaced(decoded(content), tensor.size)
-    words = text.split()
-    _check_layout(text, len(words), tensor)
-    values = np.array(words, np.float64).reshape(-1, *tensor.shape)
+    text = _spaced(_plain(content), tensor.size)
+    _check_numbers(text)
+    _check_layout(text, tensor)
+    values = _parsed(text, tensor).reshape(-1, *tensor.shape)
     if tensor.dtype.kind != "f" and not normalisation:
         if not tensor.quantization:
             return _codes(values, tensor)
