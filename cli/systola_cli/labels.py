@@ -51,10 +51,10 @@ class Labels:
         with files.reading(path) as file:
             content = files.whole(file, LIMIT, "labels")
         with place(str(path)):
-            names = _by_class(
-                [" ".join(line.split()) for line in text.decoded(content).splitlines() if line.strip()]
-            )
+            names = list(filter(str.strip, text.decoded(content).splitlines()))
         outputs = [graph.tensors[name] for name in graph.outputs]
+        if len(names) <= max(output.size for output in outputs) + 1:
+            names = _by_class([" ".join(line.split()) for line in names])
         for output in outputs:
             if output.size == len(names):
                 return cls(names, output)
@@ -72,8 +72,11 @@ class Labels:
 
     def top(self, outputs: Mapping[str, np.ndarray]) -> list[Prediction]:
         """The best first. Of equal scores the lowest index wins, as with argmax."""
-        scores = outputs[self.output.name].astype(np.float64).ravel()
-        if self.output.quantization:
-            scores = (scores - self.output.zero_point) * self.output.scale
+        with np.errstate(invalid="ignore"):
+            scores = outputs[self.output.name].astype(np.float64)
+        if coded := self.output.quantization:
+            along = [-1 if axis == coded.axis else 1 for axis in range(scores.ndim)]
+            scores = (scores - np.reshape(coded.zero_points, along)) * np.reshape(coded.scales, along)
+        scores = scores.ravel()
         best = np.argsort(-scores, kind="stable")[:TOP_CLASSES].tolist()
         return [Prediction(index, self.names[index], float(scores[index])) for index in best]

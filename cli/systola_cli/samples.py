@@ -1,5 +1,6 @@
 """The inputs of a run, from files or from a seed."""
 
+import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -125,7 +126,9 @@ def _array_for(graph: Graph, name: str, file: _File) -> arrays.Stored:
         return file.arrays["x"]
     if len(file.arrays) == 1 and not named:
         return next(iter(file.arrays.values()))
-    raise InputError(f"has the arrays {list(file.arrays)}, but none is named after the input {name!r}")
+    raise InputError(
+        f"has the arrays {reprlib.repr(list(file.arrays))}, but none is named after the input {name!r}"
+    )
 
 
 def _stack(graph: Graph, name: str, file: _File, normalisation: Normalisation | None) -> np.ndarray:

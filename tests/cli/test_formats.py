@@ -11,11 +11,13 @@ import pytest
 from PIL import Image
 
 from support.corpus import corpus_path
+from support.fuzzing import bounded
 from support.tflite_builder import GraphBuilder, save_tflite
 from systola.errors import InputError
 from systola.graph.model import Graph, Node, Quantization, Tensor
 from systola.graph.operators import Quantize
 from systola_cli.inputs.reals import Normalisation
+from systola_cli.labels import Labels
 from systola_cli.samples import gather
 
 CODES = [-3, 0, 7, 127]
@@ -95,6 +97,7 @@ def test_whole_numbers_are_real_values_in_a_tensor_file_or_with_a_scale_and_else
         ("1\u00a0000 2 3", "thousands separator"),
         ("1;2\n3;1.200", "line 2: .* thousands separator"),
         ("1,2\n,3,4", "line 2: .* an empty cell"),
+        ('1\n"2,5"\n3', "line 2: .* a separator within quotes"),
         ("1,(2),3,4", "'.2.' is no decimal number"),
         ("1,2,3,5\n#N/A,2,3,4", "line 2: '#N/A' is no decimal number"),
         ("1 2\n200 4", "value 3 is 200, but the input 'x' takes int8"),
@@ -229,8 +232,58 @@ def test_a_file_that_claims_or_has_an_absurd_size_is_refused_unread(read, tmp_pa
         (tmp_path / name).unlink()
 
 
+def with_header(text):
+    return b"\x93NUMPY\1\0" + struct.pack("<H", len(text)) + text.encode() + bytes(4)
+
+
+@pytest.mark.parametrize(
+    ("description", "count", "message"),
+    [
+        ("'i1'", 2**29 - 1, "does not hold int8 of shape"),
+        ("'i1'", -1, "does not hold int8 of shape"),
+        ("'O'", 1, "never unpickled"),
+        ("('i1',)", 1, "truncated or damaged"),
+        ("-" * 9000 + "1", 1, "header is damaged"),
+    ],
+    ids=["too many", "negative", "objects", "half a type", "deep"],
+)
+def test_an_arrays_header_is_not_believed(read, description, count, message):
+    content = with_header(f"{{'descr': {description}, 'fortran_order': False, 'shape': ({count}, 4)}}")
+    with zipfile.ZipFile(packed := io.BytesIO(), "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("x.npy", content)
+        archive.infolist()[0].file_size = 2**31
+    for file in (content, packed.getvalue()):
+        with bounded(), pytest.raises(InputError, match=message):
+            read("x", file)
+
+
+@pytest.mark.filterwarnings("error")
+def test_values_beyond_the_inputs_range_get_a_notice_and_keep_their_sign(read, caplog):
+    assert read("x.tensor", "1e30 -1e30 0 1", taking(dtype=np.int64)) == [[2**63 - 1, -(2**63), -3, -1]]
+    assert "2 of 4 real values saturate" in caplog.text
+    half = taking(dtype=np.float16, quantized=False)
+    assert read("x.txt", "1e5 -1e5 inf 1", half) == [[np.inf, -np.inf, np.inf, 1]]
+    assert "2 of 4 values are too large for float16" in caplog.text
+
+
+def test_a_picture_of_one_endless_row_or_column_is_refused(read):
+    with pytest.raises(InputError, match="1,048,576 a side"):
+        read("x.ppm", b"P5 1 100000000 255 ", NHWC)
+
+
+def test_a_fault_far_into_a_long_text_has_its_line(read):
+    with pytest.raises(InputError, match="line 40001: '7x' is no decimal number"):
+        read("x.csv", "1,-2,3,4\n" * 40_000 + "5,6,7x,8\n")
+
+
+def test_labels_rank_an_output_with_a_scale_for_each_class():
+    output = Tensor("y", (1, 2), np.dtype(np.int8), Quantization((1.0, 4.0), (0, 1), 1))
+    top = Labels(["a", "b"], output).top({"y": np.array([[7, 3]], np.int8)})
+    assert [(best.label, best.score) for best in top] == [("b", 8), ("a", 7)]
+
+
 @pytest.mark.parametrize("kind", ["PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "npy", "npz"])
-def test_a_truncated_file_is_refused_and_a_corrupt_one_is_read_or_refused(read, kind):
+def test_a_truncated_file_is_refused(read, kind):
     rng = np.random.default_rng(0)
     array, packed = rng.integers(0, 256, (12, 2, 2, 3), np.uint8), io.BytesIO()
     np.savez_compressed(packed, x=array)
@@ -238,15 +291,6 @@ def test_a_truncated_file_is_refused_and_a_corrupt_one_is_read_or_refused(read, 
     for length in (0, 5, len(content) // 2):
         with pytest.raises(InputError):
             read("x", content[:length], NHWC)
-    refusals = 0
-    for _ in range(60):
-        damaged = np.frombuffer(content, np.uint8).copy()
-        damaged[rng.integers(0, len(content), 3)] = rng.integers(0, 256, 3)
-        try:
-            read("x", damaged.tobytes(), NHWC)
-        except InputError:
-            refusals += 1
-    assert refusals > 0
 
 
 @pytest.fixture

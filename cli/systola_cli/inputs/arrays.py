@@ -1,14 +1,16 @@
 """Arrays in .npy, .npz and raw files."""
 
 import contextlib
+import functools
 import io
 import logging
 import math
 import tokenize
+import warnings
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -21,16 +23,25 @@ SIGNATURES = (np.lib.format.MAGIC_PREFIX, b"PK\x03\x04", b"PK\x05\x06")
 LIMIT = 1 << 31
 """In bytes, of a file and of an array once it is unpacked."""
 
-Stored = Callable[[], IO[bytes]]
-"""Opens an array in the .npy format, so that its header can be judged before it is unpacked."""
+_LONGEST_HEADER = 200
+"""Without its padding. numpy gives it to Python's parser, which deep nesting overflows."""
+_DEFLATE_RATIO = 1032
+"""The most that a byte unpacks to."""
+
+
+class Stored(NamedTuple):
+    """An array in the .npy format, whose header can be judged before it is unpacked."""
+
+    open: Callable[[], IO[bytes]]
+    most_bytes: int
+
 
 _DAMAGE = (
     ValueError,
     EOFError,
-    MemoryError,
+    LookupError,
     OSError,
     OverflowError,
-    RecursionError,
     RuntimeError,
     SyntaxError,
     TypeError,
@@ -45,7 +56,11 @@ _log = logging.getLogger("systola")
 @contextlib.contextmanager
 def _decoding() -> Iterator[None]:
     try:
-        yield
+        # numpy warns of headers in older styles.
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    except MemoryError:
+        raise InputError("there is not enough memory for its array; split it into several files") from None
     except _DAMAGE as error:
         raise InputError(f"the file is truncated or damaged: {error}") from None
 
@@ -53,7 +68,7 @@ def _decoding() -> Iterator[None]:
 def members(content: bytes) -> dict[str, Stored]:
     """By name. The one array of a .npy file has the empty name."""
     if content.startswith(np.lib.format.MAGIC_PREFIX):
-        return {"": lambda: io.BytesIO(content)}
+        return {"": Stored(lambda: io.BytesIO(content), len(content))}
     if not content.startswith(SIGNATURES):
         raise InputError("this is not a .npy or .npz file; save the input with numpy.save")
     with _decoding():
@@ -61,19 +76,25 @@ def members(content: bytes) -> dict[str, Stored]:
     # Python unpacks the other methods without a bound.
     if {member.compress_type for member in archive.infolist()} - {zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED}:
         raise InputError("it is damaged, or not compressed as numpy does it; save it with numpy.savez")
-
-    def opener(name: str) -> Stored:
-        return lambda: archive.open(name)
-
-    return {name.removesuffix(".npy"): opener(name) for name in archive.namelist() if name.endswith(".npy")}
+    return {
+        member.filename.removesuffix(".npy"): Stored(
+            functools.partial(archive.open, member), min(member.file_size, len(content) * _DEFLATE_RATIO)
+        )
+        for member in archive.infolist()
+        if member.filename.endswith(".npy")
+    }
 
 
 def _header(stored: Stored) -> tuple[tuple[int, ...], np.dtype]:
-    with _decoding(), stored() as file:
+    with _decoding(), stored.open() as file:
         major, _ = np.lib.format.read_magic(file)
         read = np.lib.format.read_array_header_1_0 if major == 1 else np.lib.format.read_array_header_2_0
+        length = file.read(2 if major == 1 else 4)
         # A damaged length must not unpack gigabytes.
-        shape, _, dtype = read(io.BytesIO(file.read(1 << 16)))
+        header = file.read(min(int.from_bytes(length, "little"), 1 << 16))
+        if len(header.rstrip()) > _LONGEST_HEADER:
+            raise InputError("its header is damaged, or not that of an array of plain numbers")
+        shape, _, dtype = read(io.BytesIO(length + header))
     return shape, dtype
 
 
@@ -103,7 +124,9 @@ def stack(
         raise InputError(
             f"its array takes {size:,} bytes, and the limit is {LIMIT:,}; split it into several files"
         )
-    with _decoding(), stored() as file:
+    if not 0 < size <= stored.most_bytes:
+        raise InputError(f"the file is truncated or damaged: it does not hold {dtype} of shape {shape}")
+    with _decoding(), stored.open() as file:
         array = np.lib.format.read_array(file, allow_pickle=False).reshape(-1, *tensor.shape)
     if normalisation:
         return reals.to_input(array, tensor, normalisation, source)

@@ -12,6 +12,7 @@ import numpy as np
 
 from systola.errors import InputError
 from systola.graph.model import Tensor
+from systola.runtime import tensors
 from systola_cli.inputs import reals
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 """Pillow knows more, and runs an outside program for one of them."""
 
 PIXEL_LIMIT = 1 << 27
+SIDE_LIMIT = 1 << 20
+"""Pillow keeps tables for each row and column."""
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _DAMAGE = (
     OSError,
@@ -76,7 +79,7 @@ def _decoding() -> Iterator[None]:
         ) from None
     except Image.DecompressionBombError:
         raise InputError(
-            f"the picture has more pixels than the limit of {PIXEL_LIMIT:,}; shrink it"
+            f"the picture has more pixels than the limit of {PIXEL_LIMIT:,}, or {SIDE_LIMIT:,} a side; shrink it"
         ) from None
     except _DAMAGE as error:
         raise InputError(f"the picture is truncated or damaged: {error}") from None
@@ -104,7 +107,7 @@ def _pixels(content: bytes, tensor: Tensor) -> np.ndarray:
 
     with _decoding():
         picture: Image.Image = Image.open(io.BytesIO(content), formats=FORMATS)
-        if picture.width * picture.height > PIXEL_LIMIT:
+        if picture.width * picture.height > PIXEL_LIMIT or max(picture.size) > SIDE_LIMIT:
             raise Image.DecompressionBombError
         frame = _frame(tensor)
         ImageOps.exif_transpose(picture, in_place=True)
@@ -144,4 +147,4 @@ def stack(
         f"a picture's black to white is read as {black:.6g} to {white:.6g}, the range that the model "
         f"quantizes {tensor.name!r} to; give --mean and --scale for the values that it was trained on"
     )
-    return (black + pixels * ((white - black) / 255)).astype(tensor.dtype)
+    return tensors.to_codes(black + pixels * ((white - black) / 255), tensors.info(tensor))

@@ -31,7 +31,8 @@ def real_range(tensor: Tensor) -> tuple[float, float]:
 def saturating(values: np.ndarray, tensor: Tensor) -> int:
     """How many real values lie more than a step outside a quantized tensor's range."""
     low, high = real_range(tensor)
-    return int(np.count_nonzero((values < low - tensor.scale) | (values > high + tensor.scale)))
+    with np.errstate(over="ignore"):
+        return int(np.count_nonzero((values < low - tensor.scale) | (values > high + tensor.scale)))
 
 
 def quantized_form(graph: Graph, name: str) -> Tensor | None:
@@ -64,4 +65,7 @@ def to_input(stack: np.ndarray, tensor: Tensor, normalisation: Normalisation, so
                 f"{source}: {outside:,} of {reals.size:,} real values saturate: they span {reals.min():.6g} "
                 f"to {reals.max():.6g}, and the input {tensor.name!r} only {low:.6g} to {high:.6g}"
             )
-    return tensors.to_codes(reals, described)
+    codes = tensors.to_codes(reals, described)
+    if tensor.dtype.kind == "f" and (lost := np.count_nonzero(np.isinf(codes) & np.isfinite(stack))):
+        _log.warning(f"{source}: {lost:,} of {reals.size:,} values are too large for {tensor.dtype}")
+    return codes

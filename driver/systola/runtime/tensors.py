@@ -36,12 +36,16 @@ def takes_reals(tensor: TensorInfo) -> bool:
 def to_codes(reals: np.ndarray, tensor: TensorInfo) -> np.ndarray:
     """For a tensor that `takes_reals`."""
     if tensor.scale is None or tensor.zero_point is None:
-        return reals.astype(tensor.dtype)
+        with np.errstate(over="ignore"):
+            return reals.astype(tensor.dtype)
     if tensor.dtype.itemsize <= 2:
         return quant.to_affine(reals, tensor.scale, tensor.zero_point, tensor.dtype)
     # float32 cannot hold every code of 32 bits.
     limits, steps = np.iinfo(tensor.dtype), np.nan_to_num(np.rint(reals.astype(np.float64) / tensor.scale))
-    return np.asarray(np.clip(steps + tensor.zero_point, limits.min, limits.max), tensor.dtype)
+    # Nor can float64 hold the highest of 64.
+    codes = np.maximum(steps + tensor.zero_point, limits.min)
+    fits = codes < limits.max
+    return np.where(fits, np.where(fits, codes, 0).astype(tensor.dtype), limits.max)
 
 
 def to_reals(codes: np.ndarray, tensor: TensorInfo) -> np.ndarray:
@@ -50,7 +54,8 @@ def to_reals(codes: np.ndarray, tensor: TensorInfo) -> np.ndarray:
         return codes
     if tensor.dtype.itemsize <= 2:
         return quant.from_affine(codes, tensor.scale, tensor.zero_point)
-    return np.asarray((codes.astype(np.float64) - tensor.zero_point) * tensor.scale, np.float32)
+    with np.errstate(over="ignore"):
+        return np.asarray((codes.astype(np.float64) - tensor.zero_point) * tensor.scale, np.float32)
 
 
 def by_channel(name: str, values: ArrayLike, shape: Sequence[int]) -> ArrayLike:
