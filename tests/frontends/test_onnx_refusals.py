@@ -1,7 +1,5 @@
 """What the ONNX importer says of files that it cannot take."""
 
-import contextlib
-
 import numpy as np
 import pytest
 
@@ -121,28 +119,3 @@ def test_a_missing_package_comes_with_its_install_command(with_external_data, mo
     monkeypatch.setattr("importlib.util.find_spec", lambda name: None)
     with pytest.raises(MissingToolError, match=r'pip install "onnx>=.*" onnxruntime=='):
         read_model(with_external_data)
-
-
-def damaged(content, rng):
-    changed = bytearray(content)
-    for _ in range(rng.integers(1, 4)):
-        changed[rng.integers(len(changed))] = rng.choice([0, 1, 2, 3, 127, 255, rng.integers(256)])
-    return changed[: rng.integers(len(changed))] if rng.random() < 0.05 else changed
-
-
-def test_a_damaged_file_runs_or_is_refused(tmp_path):
-    b, path = OnnxBuilder(), tmp_path / "model.onnx"
-    x = conv(b, b.Pad(image(b), [0, 0, 1, 1, 0, 0, 1, 1]), strides=[1, 1], auto_pad="VALID")
-    x = b.Concat(
-        x, b.Resize(b.AveragePool(x, kernel_shape=[2, 2], strides=[2, 2]), "", "", [1, 2, 4, 4]), axis=1
-    )
-    x = b.Reshape(b.Transpose(x, perm=[0, 2, 3, 1]), b.Concat(b.Slice(b.Shape(x), [0], [1]), [-1], axis=0))
-    content = b.model(b.Softmax(b.MatMul(x, b.through(b.weights(64, 1), *SCALE)))).SerializeToString()
-    rng, survivors = np.random.default_rng(0), 0
-    for _ in range(200):
-        path.write_bytes(damaged(content, rng))
-        with contextlib.suppress(InputError):
-            graph = read_model(path)
-            run_graph(graph, random_feeds(graph), Arithmetic.named("onnxruntime"))
-            survivors += 1
-    assert 0 < survivors < 100

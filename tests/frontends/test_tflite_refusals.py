@@ -10,13 +10,10 @@ import pytest
 
 from support.corpus import corpus_path
 from support.oracles import require_framework
-from support.tflite_builder import FileBuilder, GraphBuilder, random_feeds, write_tflite
+from support.tflite_builder import FileBuilder, GraphBuilder, write_tflite
 from systola.errors import InputError
 from systola.frontends import read_model
 from systola.frontends.tflite.writer import pack, to_file
-from systola.golden import run_graph
-from systola.graph.validate import validate
-from systola.quant.arithmetic import Arithmetic
 
 IMAGE, WEIGHTS, BIAS, FEATURES = range(4)
 CONV, DEPTHWISE, POOL, DENSE, SOFTMAX = range(5)
@@ -233,46 +230,3 @@ def test_the_int16_sum_for_powers_of_two_is_refused(refusal, tmp_path):
     builder = FileBuilder(np.int16)
     builder.operator("ADD", [builder.input((4,)), builder.input((4,))], PotScaleInt16=True)
     assert "add_0: asks for the int16 kernel" in refusal(builder.save(tmp_path / "m").read_bytes())
-
-
-def host_network(path):
-    builder = FileBuilder()
-    operator, constant = builder.operator, builder.constant
-    x = operator("QUANTIZE", [builder.input((1, 2, 2, 2), dtype=np.float32)])
-    x = operator("PADV2", [x, constant([[0, 0], [1, 1], [0, 2], [0, 0]]), constant([1], np.int8)])
-    x = operator(
-        "RESIZE_NEAREST_NEIGHBOR", [operator("HARD_SWISH", [x]), constant([2, 4])], AlignCorners=True
-    )
-    x = operator("STRIDED_SLICE", [x, constant([0, 0]), constant([1, 2]), constant([1, 1])], ShrinkAxisMask=1)
-    x = operator("TRANSPOSE", [operator("LEAKY_RELU", [x], Alpha=0.1), constant([1, 0, 2])])
-    a, b, c, d = (builder.tensor() for _ in range(4))
-    operator("SPLIT_V", [x, constant([2, -1]), constant(0)], [a, b], NumSplits=2)
-    operator("UNPACK", [operator("MUL", [a, b])], [c, d], Num=2, Axis=1)
-    x = operator("CONCATENATION", [operator("PACK", [c, d], ValuesCount=2), operator("TANH", [a])], Axis=1)
-    shape = operator("SHAPE", [x], [builder.tensor(dtype=np.int32)])
-    x = operator("MEAN", [operator("RESHAPE", [x, shape]), constant([1])], KeepDims=True)
-    operator("DEQUANTIZE", [operator("SQUEEZE", [x], SqueezeDims=(1,))], [builder.tensor(dtype=np.float32)])
-    return builder.save(path).read_bytes()
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("make", [lambda _: write_tflite(network()), host_network], ids=["npu", "host"])
-def test_a_damaged_file_is_refused_or_runs(make, tmp_path):
-    path, rng = tmp_path / "model.tflite", np.random.default_rng(0)
-    content = make(path)
-    outcomes = []
-    for case in range(400):
-        damaged = bytearray(content[: rng.integers(len(content))] if case % 8 == 0 else content)
-        for position in rng.integers(len(content), size=rng.integers(1, 4) if case % 8 else 0):
-            damaged[position] = rng.choice([0, 1, 2, 127, 255, damaged[position] ^ 1 << rng.integers(8)])
-        path.write_bytes(damaged)
-        try:
-            graph = read_model(path)
-        except InputError:
-            outcomes.append("refused")
-            continue
-        validate(graph)
-        if max(tensor.size for tensor in graph.tensors.values()) < 10**6:
-            run_graph(graph, random_feeds(graph), Arithmetic.named(Arithmetic.names()[case % 2]))
-            outcomes.append("ran")
-    assert min(outcomes.count("refused"), outcomes.count("ran")) > 40

@@ -1,6 +1,7 @@
 """Model files as graphs. Private."""
 
 import importlib.util
+import stat
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,9 @@ from typing import Any
 from systola.errors import InputError, MissingToolError
 from systola.frontends.imported import Imported
 from systola.frontends.tflite import container, reader
+from systola.graph import limits
 from systola.graph.model import Graph
+from systola.graph.signatures import require
 from systola.graph.validate import place
 from systola.tools import install_command
 
@@ -56,13 +59,28 @@ def read_model(path: Path) -> Graph:
 
 
 def tensor_indices(path: Path) -> dict[str, int]:
-    """A .tflite file's index for each tensor name that `read_model` gives."""
+    """A .tflite file's index for each tensor name that `read_model` gives, if a framework may open the file.
+
+    A framework also loads the tensors that no operator uses, and a newer schema can put their data in a file.
+    """
     with place(str(path)):
-        return {name: i for i, name in enumerate(reader.unique_names(container.unpack(read_content(path))))}
+        file = container.unpack(read_content(path))
+        for tensor in file.tensors:
+            require(
+                container.NEWER_FIELD not in tensor.obstacles,
+                f"tensor {tensor.name!r} has {container.NEWER_FIELD}; export it as a plain tensor",
+            )
+        return {name: index for index, name in enumerate(reader.unique_names(file))}
 
 
 def read_content(path: Path) -> bytes:
     try:
+        status = Path(path).stat()
+        require(
+            stat.S_ISREG(status.st_mode) or stat.S_ISDIR(status.st_mode),
+            "cannot read the model: it is a pipe or a device, but must be a file",
+        )
+        limits.check_count(status.st_size, limits.FILE_BYTES, "bytes")
         return Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read the model: {error.strerror}") from None

@@ -9,7 +9,12 @@ from typing import NamedTuple
 from systola.graph.model import Graph
 from systola.graph.operators import Shape
 
-INEXACT = "computes this in float32, in an order of its own, so a result near a tie can differ by one step"
+INEXACT = (
+    "computes this in float32, in a way of its own, so a code near a tie can differ by one step, "
+    "and a float near 0 by more than the tolerance"
+)
+FLOAT_MARK = "systola/float_on_purpose"
+"""In a file's description or metadata, it says that the model is to run although nothing is quantized."""
 
 
 class Origin(NamedTuple):

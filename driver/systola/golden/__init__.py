@@ -18,6 +18,7 @@ from systola.golden import (  # noqa: F401
     tables,
 )
 from systola.golden.kernel import Call, kernel, plain_kernel
+from systola.golden.pieces import in_pieces
 from systola.graph.model import Graph, Node
 from systola.graph.validate import place
 from systola.quant.arithmetic import Arithmetic
@@ -34,11 +35,7 @@ def run_node(
     compute = kernel if sources[0].quantization else plain_kernel
     # Infinities and NaNs are results like any other.
     with np.errstate(all="ignore"), place(node.name):
-        outputs = compute(node.operator, Call(values, sources, results, arithmetic))
-        return [
-            np.array(output, tensor.dtype, order="C").reshape(tensor.shape)
-            for output, tensor in zip(outputs, results, strict=True)
-        ]
+        return in_pieces(compute, node.operator, Call(values, sources, results, arithmetic))
 
 
 def run_graph(graph: Graph, feeds: Mapping[str, np.ndarray], arithmetic: Arithmetic) -> dict[str, np.ndarray]:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from systola.golden.kernel import Call, kernel
-from systola.golden.windows import taps
+from systola.golden.windows import image_taps
 from systola.graph.operators import DynamicForm, DynamicQuantize, DynamicRescale, Window
 from systola.quant.rounding import multiply_add, round_away
 
@@ -68,10 +68,9 @@ def _met_weights(operator: DynamicRescale, tap_sums: np.ndarray, shape: tuple[in
     """For each output, the sum of the weights that met the image and not its padding."""
     if operator.window == Window((1, 1)):
         return tap_sums[0, 0]
-    met = np.zeros(shape[1:], np.int64)
-    for y, rows, _ in taps(operator.window, 0, operator.image[0], shape[1]):
-        for x, columns, _ in taps(operator.window, 1, operator.image[1], shape[2]):
-            met[rows, columns] += tap_sums[y, x]
+    met = np.zeros((1, *shape[1:]), np.int64)
+    for tap, outputs, _ in image_taps(operator.window, (1, *operator.image), shape):
+        met[outputs] += tap_sums[tap]
     return met
 
 

@@ -28,13 +28,13 @@ class Call:
     def output(self) -> Tensor:
         return self.outputs[0]
 
-    def centred(self, index: int = 0) -> np.ndarray:
+    def centred(self, index: int = 0, part: tuple[slice, ...] = ()) -> np.ndarray:
         """An input's codes less its zero point."""
-        return self.values[index].astype(np.int64) - self.inputs[index].zero_point
+        return self.values[index][part].astype(np.int64) - self.inputs[index].zero_point
 
-    def real(self, index: int = 0) -> np.ndarray:
+    def real(self, index: int = 0, part: tuple[slice, ...] = ()) -> np.ndarray:
         """An input's values in float32."""
-        return self.centred(index).astype(np.float32) * np.float32(self.inputs[index].scale)
+        return self.centred(index, part).astype(np.float32) * np.float32(self.inputs[index].scale)
 
     def clamp(self, codes: np.ndarray, activation: Activation = Activation.NONE) -> np.ndarray:
         output = self.output

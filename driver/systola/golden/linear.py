@@ -7,7 +7,7 @@ so they run in float32 and in that of LiteRT's reference kernels.
 import numpy as np
 
 from systola.golden.kernel import Call, kernel
-from systola.golden.windows import taps
+from systola.golden.windows import image_taps
 from systola.graph.operators import (
     Activation,
     BatchMatMul,
@@ -21,17 +21,12 @@ from systola.graph.operators import (
 from systola.quant.rounding import requantize
 
 
-def _operand(call: Call, index: int, channel_axis: int = -1) -> np.ndarray:
+def _operand(call: Call, index: int, channel_axis: int = -1, part: tuple[slice, ...] = ()) -> np.ndarray:
     """An input less its zero points, with `channel_axis` last."""
-    quantization = call.inputs[index].quantization
-    values = np.moveaxis(np.atleast_1d(call.values[index]), channel_axis, -1)
-    return (
-        values - np.array(quantization.zero_points, np.float64) if quantization else values.astype(np.float32)
-    )
-
-
-def _operands(call: Call, channel_axis: int) -> tuple[np.ndarray, np.ndarray]:
-    return _operand(call, 0), _operand(call, 1, channel_axis)
+    values = np.moveaxis(np.atleast_1d(call.values[index][part]), channel_axis, -1)
+    if quantization := call.inputs[index].quantization:
+        return np.subtract(values, quantization.zero_points, dtype=np.float64, order="C")
+    return values.astype(call.arithmetic.float_sums)
 
 
 def _multiply(a: np.ndarray, b: np.ndarray, sums: np.ndarray) -> np.ndarray:
@@ -61,40 +56,37 @@ def _finish(operator: Operator, call: Call, sums: np.ndarray) -> np.ndarray:
     return call.encode(requantize(accumulators, scales, rounding), activation)
 
 
-def _convolve(window: Window, image: np.ndarray, weights: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def _convolve(window: Window, call: Call, weights: np.ndarray) -> np.ndarray:
     """Weights are (height, width, inputs of one group, outputs)."""
-    depth = weights.shape[2]
-    groups = image.shape[3] // depth
-    sums = np.zeros(shape, image.dtype)
-    for y, rows_out, rows_in in taps(window, 0, image.shape[1], shape[1]):
-        for x, columns_out, columns_in in taps(window, 1, image.shape[2], shape[2]):
-            pixels, target = image[:, rows_in, columns_in], sums[:, rows_out, columns_out]
-            if depth == 1 or image.dtype == np.float32:
-                for index, row in enumerate(weights[y, x]):
-                    target += np.repeat(pixels[..., index::depth], shape[3] // groups, axis=3) * row
-            else:
-                left = pixels.reshape(-1, groups, depth).swapaxes(0, 1)
-                right = weights[y, x].reshape(depth, groups, -1).swapaxes(0, 1)
-                target += (left @ right).swapaxes(0, 1).reshape(target.shape)
+    depth, shape = weights.shape[2], call.output.shape
+    groups = call.input.shape[3] // depth
+    sums = np.zeros(shape, weights.dtype)
+    for tap, outputs, inputs in image_taps(window, call.input.shape, shape):
+        pixels, target = _operand(call, 0, part=inputs), sums[outputs]
+        if depth == 1 or sums.dtype == np.float32:
+            for index, row in enumerate(weights[tap]):
+                target += np.repeat(pixels[..., index::depth], shape[3] // groups, axis=3) * row
+        else:
+            left = pixels.reshape(-1, groups, depth).swapaxes(0, 1)
+            right = weights[tap].reshape(depth, groups, -1).swapaxes(0, 1)
+            target += (left @ right).swapaxes(0, 1).reshape(target.shape)
     return sums
 
 
 @kernel.register
 def _conv(operator: Conv2D, call: Call) -> list[np.ndarray]:
-    image, weights = _operands(call, 0)
-    return [_finish(operator, call, _convolve(operator.window, image, weights, call.output.shape))]
+    return [_finish(operator, call, _convolve(operator.window, call, _operand(call, 1, 0)))]
 
 
 @kernel.register
 def _depthwise(operator: DepthwiseConv2D, call: Call) -> list[np.ndarray]:
-    image, weights = _operands(call, 3)
-    grouped = weights[0, :, :, np.newaxis]
-    return [_finish(operator, call, _convolve(operator.window, image, grouped, call.output.shape))]
+    grouped = _operand(call, 1)[0, :, :, np.newaxis]
+    return [_finish(operator, call, _convolve(operator.window, call, grouped))]
 
 
 @kernel.register
 def _dense(operator: FullyConnected, call: Call) -> list[np.ndarray]:
-    rows, weights = _operands(call, 0)
+    rows, weights = _operand(call, 0), _operand(call, 1, 0)
     rows = rows.reshape(-1, len(weights))
     sums = np.zeros((len(rows), weights.shape[1]), rows.dtype)
     return [_finish(operator, call, _multiply(rows, weights, sums))]
@@ -103,17 +95,15 @@ def _dense(operator: FullyConnected, call: Call) -> list[np.ndarray]:
 @kernel.register
 def _transpose_conv(operator: TransposeConv, call: Call) -> list[np.ndarray]:
     """A convolution's taps, with the roles of input and output exchanged."""
-    image, weights = _operands(call, 0)
-    sums = np.zeros(call.output.shape, image.dtype)
-    rows, columns = ([*taps(operator.window, a, sums.shape[1 + a], image.shape[1 + a])][::-1] for a in (0, 1))
-    for y, rows_in, rows_out in rows:
-        for x, columns_in, columns_out in columns:
-            _multiply(image[:, rows_in, columns_in], weights[y, x], sums[:, rows_out, columns_out])
+    weights = _operand(call, 1, 0)
+    sums = np.zeros(call.output.shape, weights.dtype)
+    for tap, inputs, outputs in reversed([*image_taps(operator.window, sums.shape, call.input.shape)]):
+        _multiply(_operand(call, 0, part=inputs), weights[tap], sums[outputs])
     return [_finish(operator, call, sums)]
 
 
 @kernel.register
 def _batch_matmul(operator: BatchMatMul, call: Call) -> list[np.ndarray]:
-    a, b = _operands(call, -1)
+    a, b = _operand(call, 0), _operand(call, 1)
     a, b = a.mT if operator.adjoint_a else a, b.mT if operator.adjoint_b else b
     return [_finish(operator, call, _multiply(a, b, np.zeros(call.output.shape, a.dtype)))]

@@ -35,8 +35,8 @@ def _concatenation(operator: ops.Concatenation, call: Call) -> list[np.ndarray]:
     for codes, tensor in zip(call.values, call.inputs, strict=True):
         if tensor.dtype == np.uint8 and tensor.quantization != call.output.quantization:
             scale = np.float32(tensor.scale) * (np.float32(1) / np.float32(call.output.scale))
-            steps = codes * scale - np.float32(tensor.zero_point) * scale
-            codes = call.encode(round_away(np.nan_to_num(steps)))
+            steps = np.arange(256, dtype=np.uint8) * scale - np.float32(tensor.zero_point) * scale
+            codes = call.encode(round_away(np.nan_to_num(steps))).astype(np.uint8)[codes]
         parts.append(codes)
     return [np.concatenate(parts, operator.axis)]
 
@@ -62,22 +62,15 @@ def _space_to_batch(operator: ops.SpaceToBatch, call: Call) -> list[np.ndarray]:
     widths = [(0, 0)] * source.ndim
     widths[1 : 1 + count] = zip(operator.before, operator.after, strict=True)
     padded = np.pad(source, widths, constant_values=call.output.zero_point if call.output.quantization else 0)
-    return [np.concatenate([padded[phase] for phase in _phases(operator.block)])]
+    parts = [n for pair in zip(call.output.shape[1:], operator.block, strict=False) for n in pair]
+    blocks = padded.reshape(len(source), *parts, -1)
+    return [np.moveaxis(blocks, range(2, 2 * count + 1, 2), range(count))]
 
 
 @kernel.register
 def _batch_to_space(operator: ops.BatchToSpace, call: Call) -> list[np.ndarray]:
-    source, shape, phases = call.values[0], call.output.shape, _phases(operator.block)
-    lengths = np.multiply(source.shape[1 : 1 + len(operator.block)], operator.block)
-    whole = np.empty((shape[0], *lengths, *shape[1 + len(lengths) :]), source.dtype)
-    for phase, part in zip(phases, np.split(source, len(phases)), strict=True):
-        whole[phase] = part
+    source, batch, count = call.values[0], call.output.shape[0], len(operator.block)
+    blocks = source.reshape(*operator.block, batch, *source.shape[1:])
+    lengths = np.multiply(source.shape[1 : 1 + count], operator.block)
+    whole = np.moveaxis(blocks, range(count), range(2, 2 * count + 1, 2)).reshape(batch, *lengths, -1)
     return [whole[:, *map(slice, operator.before, lengths - operator.after)]]
-
-
-def _phases(block: tuple[int, ...]) -> list[tuple[slice, ...]]:
-    """An index for each position within a block, which picks that position from every block."""
-    return [
-        (slice(None), *(slice(start, None, step) for start, step in zip(starts, block, strict=True)))
-        for starts in np.ndindex(block)
-    ]

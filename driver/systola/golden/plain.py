@@ -11,10 +11,11 @@ import numpy as np
 
 from systola.errors import InputError
 from systola.golden.kernel import Call, plain_kernel
-from systola.golden.tables import rounded
-from systola.golden.windows import taps
+from systola.golden.windows import image_taps
 from systola.graph import curves
 from systola.graph import operators as ops
+
+_exp = curves.in_float64(np.exp)
 
 
 def _floor_divide(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -29,13 +30,13 @@ def _total(values: np.ndarray) -> np.ndarray:
 
 
 def _softmax(operator: ops.Softmax, x: np.ndarray) -> np.ndarray:
-    terms = rounded(np.exp, (x - x.max(-1, keepdims=True)) * operator.beta)
+    terms = _exp((x - x.max(-1, keepdims=True)) * operator.beta)
     return terms / _total(terms)
 
 
 def _logistic(operator: ops.Logistic, x: np.ndarray) -> np.ndarray:
     """Below -9, LiteRT takes the exponential itself."""
-    return np.where(x < -9, rounded(np.exp, x), 1 / (1 + rounded(np.exp, -x)))
+    return np.where(x < -9, _exp(x), 1 / (1 + _exp(-x)))
 
 
 def _mean(operator: ops.Mean, x: np.ndarray) -> np.ndarray:
@@ -59,7 +60,7 @@ _FUNCTIONS: dict[type[ops.Operator], Callable[..., np.ndarray]] = {
     ops.Softmax: _softmax,
     ops.Sqrt: lambda _, x: np.sqrt(x),
     ops.Sub: lambda _, a, b: a - b,
-    ops.Tanh: lambda _, x: rounded(np.tanh, x),
+    ops.Tanh: lambda _, x: curves.in_float64(np.tanh)(x),
 }
 
 
@@ -75,9 +76,8 @@ for _operator in _FUNCTIONS:
 @plain_kernel.register
 def _average_pool(operator: ops.AveragePool2D, call: Call) -> list[np.ndarray]:
     image, shape = call.values[0], call.output.shape
-    sums, counts = np.zeros(shape, image.dtype), np.zeros((*shape[1:3], 1), image.dtype)
-    for _, rows_out, rows_in in taps(operator.window, 0, image.shape[1], shape[1]):
-        for _, columns_out, columns_in in taps(operator.window, 1, image.shape[2], shape[2]):
-            sums[:, rows_out, columns_out] += image[:, rows_in, columns_in]
-            counts[rows_out, columns_out] += 1
+    sums, counts = np.zeros(shape, image.dtype), np.zeros((1, *shape[1:3], 1), image.dtype)
+    for _, outputs, inputs in image_taps(operator.window, image.shape, shape):
+        sums[outputs] += image[inputs]
+        counts[outputs] += 1
     return [call.clamp(sums / counts, operator.activation)]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from systola.golden.kernel import Call, kernel
-from systola.golden.windows import taps
+from systola.golden.windows import image_taps, taps
 from systola.graph.operators import AveragePool2D, MaxPool2D, Mean, MeanPool2D, ReduceMax, Window
 from systola.quant.arithmetic import Family, mean_scale
 from systola.quant.rounding import Rounding, quantize_multiplier, requantize, round_twice
@@ -14,14 +14,19 @@ from systola.quant.rounding import Rounding, quantize_multiplier, requantize, ro
 def pooled(
     combine: np.ufunc, start: float, window: Window, image: np.ndarray, shape: tuple[int, ...]
 ) -> np.ndarray:
-    """Combines the rows of each window, then its columns."""
-    for axis in (0, 1):
+    """Along one axis and then the other: first that which leaves less."""
+    for axis in sorted((0, 1), key=lambda axis: shape[1 + axis] / image.shape[1 + axis]):
         lines = np.moveaxis(image, 1 + axis, 0)
         result = np.full((shape[1 + axis], *lines.shape[1:]), start, np.promote_types(image.dtype, np.int64))
         for _, outputs, inputs in taps(window, axis, len(lines), len(result)):
             combine(result[outputs], lines[inputs], out=result[outputs])
         image = np.moveaxis(result, 0, 1 + axis)
     return image
+
+
+def _met(window: Window, call: Call) -> np.ndarray:
+    """How many of each window's taps meet the image."""
+    return pooled(np.add, 0, window, np.broadcast_to(1, (1, *call.input.shape[1:3], 1)), call.output.shape)
 
 
 @kernel.register
@@ -34,9 +39,8 @@ def _max_pool(operator: MaxPool2D, call: Call) -> list[np.ndarray]:
 @kernel.register
 def _average_pool(operator: AveragePool2D, call: Call) -> list[np.ndarray]:
     """Averages the codes with their zero point left in, so ties round away from code 0."""
-    image = call.values[0]
-    sums = pooled(np.add, 0, operator.window, image, call.output.shape)
-    counts = pooled(np.add, 0, operator.window, np.ones_like(image[:1, :, :, :1]), call.output.shape)
+    sums = pooled(np.add, 0, operator.window, call.values[0], call.output.shape)
+    counts = _met(operator.window, call)
     return [call.clamp(np.sign(sums) * ((np.abs(sums) + counts // 2) // counts), operator.activation)]
 
 
@@ -54,11 +58,11 @@ def _mean_pool(operator: MeanPool2D, call: Call) -> list[np.ndarray]:
     )
     counts = np.outer(heights, widths)[..., None]
     if source.quantization and call.arithmetic.family is not Family.ONNXRUNTIME:
-        return [_scaled_sums(call, pooled(np.add, 0, window, call.centred(), output.shape), counts)]
-    image, sums = call.real() if source.quantization else call.values[0], np.zeros(output.shape, np.float32)
-    for _, rows_out, rows_in in taps(window, 0, source.shape[1], output.shape[1]):
-        for _, columns_out, columns_in in taps(window, 1, source.shape[2], output.shape[2]):
-            sums[:, rows_out, columns_out] += image[:, rows_in, columns_in]
+        sums = pooled(np.add, 0, window, call.values[0], output.shape)
+        return [_scaled_sums(call, sums - source.zero_point * _met(window, call), counts)]
+    sums = np.zeros(output.shape, np.float32)
+    for _, outputs, inputs in image_taps(window, source.shape, output.shape):
+        sums[outputs] += call.real(0, inputs) if source.quantization else call.values[0][inputs]
     means = sums / counts.astype(np.float32)
     if not source.quantization:
         return [means]
@@ -69,12 +73,12 @@ def _mean_pool(operator: MeanPool2D, call: Call) -> list[np.ndarray]:
 def _mean(operator: Mean, call: Call) -> list[np.ndarray]:
     """In LiteRT, the division by the count goes into the multiplier, truncated."""
     count = math.prod(call.input.shape[axis] for axis in operator.axes)
+    sums = call.values[0].sum(operator.axes, np.int64) - count * call.input.zero_point
     if call.arithmetic.family is not Family.LITERT:
-        return [_scaled_sums(call, call.centred().sum(operator.axes), count)]
+        return [_scaled_sums(call, sums, count)]
     multiplier, exponent = quantize_multiplier(min(call.input.scale / call.output.scale, 2.0**30))
     shift = min(count.bit_length() - 1, 31 + exponent)
-    sums = call.centred().sum(operator.axes).astype(np.int32)
-    return [call.encode(round_twice(sums, (multiplier << shift) // count, exponent - shift))]
+    return [call.encode(round_twice(sums.astype(np.int32), (multiplier << shift) // count, exponent - shift))]
 
 
 @kernel.register

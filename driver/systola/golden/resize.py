@@ -1,6 +1,7 @@
 """Resizing of images."""
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from systola.golden.kernel import Call, kernel
 from systola.graph import operators as ops
@@ -11,6 +12,11 @@ _ONE = 1 << _FRACTION_BITS
 
 _Neighbours = list[tuple[np.ndarray, np.ndarray]]
 """Along one axis, for the input before each output and then for the one after: its index and its weight."""
+
+
+def _picked(image: np.ndarray, rows: ArrayLike, columns: ArrayLike) -> np.ndarray:
+    """An index beyond the image gives its edge."""
+    return image[:, np.clip(rows, 0, image.shape[1] - 1)[:, None], np.clip(columns, 0, image.shape[2] - 1)]
 
 
 def _spans(
@@ -31,12 +37,9 @@ def _positions(
 
 @kernel.register
 def _nearest(operator: ops.ResizeNearestNeighbor, call: Call) -> list[np.ndarray]:
-    image = call.values[0]
-    for axis, count in enumerate(operator.size, start=1):
-        positions = _positions(operator, image.shape[axis], count)
-        nearest = round_away(positions) if operator.align_corners else np.floor(positions)
-        image = image.take(nearest.astype(np.intp), axis, mode="clip")
-    return [image]
+    image, nearest = call.values[0], round_away if operator.align_corners else np.floor
+    sizes = zip(image.shape[1:3], operator.size, strict=True)
+    return [_picked(image, *(nearest(_positions(operator, *own)).astype(np.intp) for own in sizes))]
 
 
 def _in_float32(operator: ops.ResizeBilinear, length: int, count: int) -> _Neighbours:
@@ -65,8 +68,7 @@ def _bilinear(operator: ops.ResizeBilinear, call: Call) -> list[np.ndarray]:
     total = np.zeros(call.output.shape, np.int64 if signed else np.float32)
     for x, x_weights in columns:
         for y, y_weights in rows:
-            corner = image.take(y, 1, mode="clip").take(x, 2, mode="clip")
-            total += corner * y_weights[:, None, None] * x_weights[:, None]
+            total += _picked(image, y, x) * y_weights[:, None, None] * x_weights[:, None]
     if signed:
         return [shift_away(total, 2 * _FRACTION_BITS)]
     return [total + np.float32(0.5) if call.input.quantization else total]
@@ -74,7 +76,7 @@ def _bilinear(operator: ops.ResizeBilinear, call: Call) -> list[np.ndarray]:
 
 @kernel.register
 def _resample(operator: ops.Resample, call: Call) -> list[np.ndarray]:
-    return [call.values[0].take(operator.rows, 1).take(operator.columns, 2)]
+    return [_picked(call.values[0], operator.rows, operator.columns)]
 
 
 def _around(positions: tuple[float, ...], length: int) -> _Neighbours:
@@ -93,6 +95,5 @@ def _interpolate(operator: ops.Interpolate, call: Call) -> list[np.ndarray]:
     image, total = call.values[0], np.zeros(call.output.shape, np.float32)
     for y, y_weights in _around(operator.rows, image.shape[1]):
         for x, x_weights in _around(operator.columns, image.shape[2]):
-            corner = image.take(y, 1, mode="clip").take(x, 2, mode="clip")
-            total += np.outer(y_weights, x_weights)[..., None] * corner
+            total += np.outer(y_weights, x_weights)[..., None] * _picked(image, y, x)
     return [total]

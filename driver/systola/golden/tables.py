@@ -7,6 +7,7 @@ import numpy as np
 
 from systola.golden import fixed_point
 from systola.golden.kernel import Call, kernel
+from systola.graph.curves import in_float64
 from systola.graph.operators import Activation, HardSwish, LeakyRelu, Logistic, Operator, Relu, Tanh
 from systola.quant.rounding import (
     quantize_multiplier,
@@ -52,8 +53,7 @@ def _leaky_relu(operator: LeakyRelu, call: Call) -> np.ndarray:
 
 
 def _in_float32(function: _Function, call: Call) -> np.ndarray:
-    real = np.float32(call.input.scale) * call.centred().astype(np.float32)
-    steps = function(real) * (np.float32(1) / np.float32(call.output.scale))
+    steps = function(call.real()) * (np.float32(1) / np.float32(call.output.scale))
     return call.encode(round_away(np.nan_to_num(steps)))
 
 
@@ -67,23 +67,18 @@ def _in_fixed_point(function: _Function, call: Call, output_bits: int) -> np.nda
     return call.clamp(zero_point + np.select([x <= -radius, x >= radius], [-256, 256], inside))
 
 
-def rounded(function: np.ufunc, values: np.ndarray) -> np.ndarray:
-    """numpy's float32 routines vary with the CPU; its float64 ones, rounded to float32, do not."""
-    return function(values.astype(np.float64)).astype(np.float32)
-
-
 @_tabulated(Logistic)
 def _logistic(operator: Logistic, call: Call) -> np.ndarray:
     if call.arithmetic.fixed_point_sigmoids:
         return _in_fixed_point(fixed_point.logistic, call, 8)
-    return _in_float32(lambda x: 1 / (1 + rounded(np.exp, -x)), call)
+    return _in_float32(lambda x: 1 / (1 + in_float64(np.exp)(-x)), call)
 
 
 @_tabulated(Tanh)
 def _tanh(operator: Tanh, call: Call) -> np.ndarray:
     if call.arithmetic.fixed_point_sigmoids:
         return _in_fixed_point(fixed_point.tanh, call, 7)
-    return _in_float32(lambda x: rounded(np.tanh, x), call)
+    return _in_float32(in_float64(np.tanh), call)
 
 
 @_tabulated(HardSwish)

@@ -1,6 +1,6 @@
 """Sliding windows as slices, so that padding is never stored."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from systola.graph.operators import Window
 
@@ -20,3 +20,13 @@ def taps(
                 slice(first, last + 1),
                 slice(first * stride + offset, last * stride + offset + 1, stride),
             )
+
+
+def image_taps(
+    window: Window, input_shape: Sequence[int], output_shape: Sequence[int]
+) -> Iterator[tuple[tuple[int, int], tuple[slice, ...], tuple[slice, ...]]]:
+    """The same for both axes, row by row, as indices into NHWC images."""
+    columns = list(taps(window, 1, input_shape[2], output_shape[2]))
+    for y, rows_out, rows_in in taps(window, 0, input_shape[1], output_shape[1]):
+        for x, columns_out, columns_in in columns:
+            yield (y, x), (slice(None), rows_out, columns_out), (slice(None), rows_in, columns_in)

@@ -32,7 +32,7 @@ def _odd_ratio(polynomials: Sequence[Sequence[float]], x: np.ndarray) -> np.ndar
     return x * above / below
 
 
-def _in_float64(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
+def in_float64(function: Callable[[np.ndarray], np.ndarray]) -> Callable[[np.ndarray], np.ndarray]:
     """numpy's float32 routines vary with the CPU; its float64 ones, rounded to float32, do not."""
     return lambda x: function(x.astype(np.float64)).astype(np.float32)
 
@@ -42,28 +42,28 @@ def _hard_sigmoid(x: np.ndarray, alpha: float, beta: float) -> np.ndarray:
 
 
 _erf = np.vectorize(math.erf, otypes=[np.float64])
-_expm1 = _in_float64(np.expm1)
+_expm1 = in_float64(np.expm1)
 
 CURVES: dict[str, tuple[int, Callable[..., np.ndarray]]] = {
     "abs": (0, np.abs),
     "clip": (2, lambda x, low, high: np.minimum(np.maximum(x, low), high)),
     "elu": (1, lambda x, alpha: np.where(x < 0, alpha * _expm1(x), x)),
-    "erf": (0, _in_float64(_erf)),
-    "exp": (0, _in_float64(np.exp)),
-    "gelu": (0, _in_float64(lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2)),
+    "erf": (0, in_float64(_erf)),
+    "exp": (0, in_float64(np.exp)),
+    "gelu": (0, in_float64(lambda x: x * (1 + _erf(x / math.sqrt(2))) / 2)),
     "gelu_tanh": (
         0,
-        _in_float64(lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2),
+        in_float64(lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2),
     ),
     "hard_sigmoid": (2, _hard_sigmoid),
     "hard_swish": (0, lambda x: x * _hard_sigmoid(x, 1 / 6, 0.5)),
     "leaky_relu": (1, lambda x, alpha: np.where(x < 0, x * alpha, x)),
-    "log": (0, _in_float64(np.log)),
+    "log": (0, in_float64(np.log)),
     "negative": (0, np.negative),
     "power": (1, lambda x, exponent: (x.astype(np.float64) ** exponent).astype(np.float32)),
     "reciprocal": (0, np.reciprocal),
     "sigmoid": (0, lambda x: np.clip(_odd_ratio(_SIGMOID, x.clip(-18, 18)) + 0.5, 0, 1)),
-    "softplus": (0, _in_float64(lambda x: np.logaddexp(x, 0))),
+    "softplus": (0, in_float64(lambda x: np.logaddexp(x, 0))),
     "sqrt": (0, np.sqrt),
     "tanh": (0, lambda x: _odd_ratio(_TANH, x.clip(-9, 9))),
 }

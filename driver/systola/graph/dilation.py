@@ -3,9 +3,9 @@
 from collections import Counter
 from dataclasses import replace
 
+from systola.graph import limits
 from systola.graph import operators as ops
 from systola.graph.model import Graph, Node
-from systola.graph.signatures.checks import WINDOW_LIMIT
 
 
 def _joined(graph: Graph, first: Node, middle: Node, last: Node) -> Node | None:
@@ -26,7 +26,7 @@ def _joined(graph: Graph, first: Node, middle: Node, last: Node) -> Node | None:
         scatter.before[axis] + convolution.window.padding[axis] * scatter.block[axis] - gather.before[axis]
         for axis in (0, 1)
     )
-    if min(top, left) < 0 or max(top, left, *scatter.block) > WINDOW_LIMIT:
+    if min(top, left) < 0 or max(top, left, *scatter.block) > limits.WINDOW:
         return None
     window = replace(convolution.window, dilation=(scatter.block[0], scatter.block[1]), padding=(top, left))
     inputs = (first.inputs[0], *middle.inputs[1:])

@@ -7,9 +7,9 @@ the sum plus the bias, unrounded, as int32 for 8-bit inputs and as int64 for int
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, TypeVar, dataclass_transform
 
 from systola.graph.attributes import Activation, DynamicForm, Pattern, Shape, Window
 
@@ -25,12 +25,25 @@ class Operator:
         return 0
 
 
-@dataclass(frozen=True)
+_Class = TypeVar("_Class", bound=type[Operator])
+
+
+@dataclass_transform(frozen_default=True)
+def _operator(name: str, pattern: Pattern) -> Callable[[_Class], _Class]:
+    """Makes a frozen dataclass, whose fields are the operator's attributes."""
+
+    def define(own: _Class) -> _Class:
+        own.NAME, own.PATTERN = name, pattern
+        dataclass(frozen=True)(own)
+        return own
+
+    return define
+
+
+@_operator("CONV_2D", Pattern.OUTPUT_FUSABLE)
 class Conv2D(Operator):
     """Inputs: image, weights (outputs, height, width, inputs of one group), optional bias."""
 
-    NAME = "CONV_2D"
-    PATTERN = Pattern.OUTPUT_FUSABLE
     window: Window
     activation: Activation = Activation.NONE
 
@@ -38,12 +51,10 @@ class Conv2D(Operator):
         return math.prod(output) * math.prod(inputs[1][1:])
 
 
-@dataclass(frozen=True)
+@_operator("DEPTHWISE_CONV_2D", Pattern.OUTPUT_FUSABLE)
 class DepthwiseConv2D(Operator):
     """Inputs: image, weights (1, height, width, outputs), optional bias."""
 
-    NAME = "DEPTHWISE_CONV_2D"
-    PATTERN = Pattern.OUTPUT_FUSABLE
     window: Window
     activation: Activation = Activation.NONE
 
@@ -51,27 +62,23 @@ class DepthwiseConv2D(Operator):
         return math.prod(output) * math.prod(self.window.size)
 
 
-@dataclass(frozen=True)
+@_operator("FULLY_CONNECTED", Pattern.OUTPUT_FUSABLE)
 class FullyConnected(Operator):
     """Inputs: rows in any shape, weights (outputs, inputs), optional bias."""
 
-    NAME = "FULLY_CONNECTED"
-    PATTERN = Pattern.OUTPUT_FUSABLE
     activation: Activation = Activation.NONE
 
     def macs(self, inputs: Sequence[Shape], output: Shape) -> int:
         return math.prod(output) * inputs[1][1]
 
 
-@dataclass(frozen=True)
+@_operator("TRANSPOSE_CONV", Pattern.OUTPUT_FUSABLE)
 class TransposeConv(Operator):
     """Inputs: image, weights (outputs, height, width, inputs), optional bias.
 
     Adds x[i] * w[k] at i * stride + k * dilation - padding. The output may have any size.
     """
 
-    NAME = "TRANSPOSE_CONV"
-    PATTERN = Pattern.OUTPUT_FUSABLE
     window: Window
     activation: Activation = Activation.NONE
 
@@ -79,12 +86,10 @@ class TransposeConv(Operator):
         return math.prod(inputs[0][:3]) * math.prod(inputs[1])
 
 
-@dataclass(frozen=True)
+@_operator("BATCH_MATMUL", Pattern.OUTPUT_FUSABLE)
 class BatchMatMul(Operator):
     """Inputs: two stacks of matrices, whose leading axes broadcast. An adjoint operand is transposed."""
 
-    NAME = "BATCH_MATMUL"
-    PATTERN = Pattern.OUTPUT_FUSABLE
     adjoint_a: bool = False
     adjoint_b: bool = False
 
@@ -92,7 +97,7 @@ class BatchMatMul(Operator):
         return math.prod(output) * inputs[0][-2 if self.adjoint_a else -1]
 
 
-@dataclass(frozen=True)
+@_operator("DYNAMIC_QUANTIZE", Pattern.OPAQUE)
 class DynamicQuantize(Operator):
     """Cuts a float32 input into equal parts, and quantizes each by its own range.
 
@@ -100,12 +105,10 @@ class DynamicQuantize(Operator):
     each part's true zero point (int32).
     """
 
-    NAME = "DYNAMIC_QUANTIZE"
-    PATTERN = Pattern.OPAQUE
     form: DynamicForm
 
 
-@dataclass(frozen=True)
+@_operator("DYNAMIC_RESCALE", Pattern.OPAQUE)
 class DynamicRescale(Operator):
     """Takes raw sums over `DynamicQuantize`'s codes to float32.
 
@@ -114,8 +117,6 @@ class DynamicRescale(Operator):
     the convolution's window and its input's height and width, which tell the taps that met padding.
     """
 
-    NAME = "DYNAMIC_RESCALE"
-    PATTERN = Pattern.OPAQUE
     window: Window = _POINT
     image: tuple[int, int] = (1, 1)
     activation: Activation = Activation.NONE
@@ -123,39 +124,30 @@ class DynamicRescale(Operator):
     """Whether a sum is multiplied by the product of the scales, or by the weights' and then the input's."""
 
 
-@dataclass(frozen=True)
+@_operator("ADD", Pattern.BROADCAST)
 class Add(Operator):
     """Inputs: two tensors that broadcast."""
 
-    NAME = "ADD"
-    PATTERN = Pattern.BROADCAST
     activation: Activation = Activation.NONE
 
 
-@dataclass(frozen=True)
+@_operator("AVERAGE_POOL_2D", Pattern.OUTPUT_FUSABLE)
 class AveragePool2D(Operator):
     """The mean leaves out padding."""
 
-    NAME = "AVERAGE_POOL_2D"
-    PATTERN = Pattern.OUTPUT_FUSABLE
     window: Window
     activation: Activation = Activation.NONE
 
 
-@dataclass(frozen=True)
+@_operator("MAX_POOL_2D", Pattern.OUTPUT_FUSABLE)
 class MaxPool2D(Operator):
-    NAME = "MAX_POOL_2D"
-    PATTERN = Pattern.OUTPUT_FUSABLE
     window: Window
     activation: Activation = Activation.NONE
 
 
-@dataclass(frozen=True)
+@_operator("RESHAPE", Pattern.INJECTIVE)
 class Reshape(Operator):
     """One input, whose bytes take the output's shape."""
-
-    NAME = "RESHAPE"
-    PATTERN = Pattern.INJECTIVE
 
 
 @dataclass(frozen=True)
@@ -167,65 +159,50 @@ class Softmax(Operator):
     beta: float = 1.0
 
 
-@dataclass(frozen=True)
+@_operator("SUB", Pattern.BROADCAST)
 class Sub(Operator):
     """Inputs: two tensors that broadcast."""
 
-    NAME = "SUB"
-    PATTERN = Pattern.BROADCAST
     activation: Activation = Activation.NONE
 
 
-@dataclass(frozen=True)
+@_operator("MUL", Pattern.BROADCAST)
 class Mul(Operator):
     """Inputs: two tensors that broadcast."""
 
-    NAME = "MUL"
-    PATTERN = Pattern.BROADCAST
     activation: Activation = Activation.NONE
 
 
-@dataclass(frozen=True)
+@_operator("MEAN", Pattern.REDUCTION)
 class Mean(Operator):
-    NAME = "MEAN"
-    PATTERN = Pattern.REDUCTION
     axes: tuple[int, ...]
     keep_dims: bool = False
 
 
-@dataclass(frozen=True)
+@_operator("REDUCE_MAX", Pattern.REDUCTION)
 class ReduceMax(Operator):
-    NAME = "REDUCE_MAX"
-    PATTERN = Pattern.REDUCTION
     axes: tuple[int, ...]
     keep_dims: bool = False
 
 
-@dataclass(frozen=True)
+@_operator("CLAMP", Pattern.ELEMENTWISE)
 class Clamp(Operator):
     """The bounds are codes, and the output is quantized as the input is."""
 
-    NAME = "CLAMP"
-    PATTERN = Pattern.ELEMENTWISE
     low: int
     high: int
 
 
-@dataclass(frozen=True)
+@_operator("LOOKUP", Pattern.ELEMENTWISE)
 class Lookup(Operator):
     """`table` has an output code for each of the 256 input codes, from the lowest up."""
 
-    NAME = "LOOKUP"
-    PATTERN = Pattern.ELEMENTWISE
     table: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@_operator("QUANTIZE", Pattern.ELEMENTWISE)
 class Quantize(Operator):
     """From float32, or from other codes."""
-
-    NAME = "QUANTIZE"
-    PATTERN = Pattern.ELEMENTWISE
 
 
 @dataclass(frozen=True)
@@ -234,26 +211,21 @@ class Dequantize(Operator):
     PATTERN = Pattern.ELEMENTWISE
 
 
-@dataclass(frozen=True)
+@_operator("RELU", Pattern.ELEMENTWISE)
 class Relu(Operator):
     """A clamp on its own, which also rescales."""
 
-    NAME = "RELU"
-    PATTERN = Pattern.ELEMENTWISE
     activation: Activation = Activation.RELU
 
 
-@dataclass(frozen=True)
+@_operator("LEAKY_RELU", Pattern.ELEMENTWISE)
 class LeakyRelu(Operator):
-    NAME = "LEAKY_RELU"
-    PATTERN = Pattern.ELEMENTWISE
     alpha: float
 
 
-@dataclass(frozen=True)
+@_operator("LOGISTIC", Pattern.ELEMENTWISE)
 class Logistic(Operator):
-    NAME = "LOGISTIC"
-    PATTERN = Pattern.ELEMENTWISE
+    pass
 
 
 @dataclass(frozen=True)
@@ -262,10 +234,9 @@ class Tanh(Operator):
     PATTERN = Pattern.ELEMENTWISE
 
 
-@dataclass(frozen=True)
+@_operator("HARD_SWISH", Pattern.ELEMENTWISE)
 class HardSwish(Operator):
-    NAME = "HARD_SWISH"
-    PATTERN = Pattern.ELEMENTWISE
+    pass
 
 
 @dataclass(frozen=True)
@@ -279,19 +250,15 @@ class Pad(Operator):
     value: int
 
 
-@dataclass(frozen=True)
+@_operator("TRANSPOSE", Pattern.INJECTIVE)
 class Transpose(Operator):
-    NAME = "TRANSPOSE"
-    PATTERN = Pattern.INJECTIVE
     permutation: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@_operator("SLICE", Pattern.INJECTIVE)
 class Slice(Operator):
     """Along each axis, `count` elements from `begin` on, `step` apart. They take the output's shape."""
 
-    NAME = "SLICE"
-    PATTERN = Pattern.INJECTIVE
     begin: tuple[int, ...]
     step: tuple[int, ...]
     count: tuple[int, ...]
@@ -304,97 +271,76 @@ class Slice(Operator):
         )
 
 
-@dataclass(frozen=True)
+@_operator("CONCATENATION", Pattern.INJECTIVE)
 class Concatenation(Operator):
     """uint8 inputs are rescaled to the output's quantization; others already have it."""
 
-    NAME = "CONCATENATION"
-    PATTERN = Pattern.INJECTIVE
     axis: int
 
 
-@dataclass(frozen=True)
+@_operator("SPLIT", Pattern.INJECTIVE)
 class Split(Operator):
-    NAME = "SPLIT"
-    PATTERN = Pattern.INJECTIVE
     axis: int
     sizes: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@_operator("PACK", Pattern.INJECTIVE)
 class Pack(Operator):
     """Stacks its inputs along a new axis."""
 
-    NAME = "PACK"
-    PATTERN = Pattern.INJECTIVE
     axis: int
 
 
-@dataclass(frozen=True)
+@_operator("UNPACK", Pattern.INJECTIVE)
 class Unpack(Operator):
     """One output for each index along `axis`, without that axis."""
 
-    NAME = "UNPACK"
-    PATTERN = Pattern.INJECTIVE
     axis: int
 
 
-@dataclass(frozen=True)
+@_operator("RESIZE_NEAREST_NEIGHBOR", Pattern.INJECTIVE)
 class ResizeNearestNeighbor(Operator):
-    NAME = "RESIZE_NEAREST_NEIGHBOR"
-    PATTERN = Pattern.INJECTIVE
     size: tuple[int, int]
     align_corners: bool = False
     half_pixel_centers: bool = False
 
 
-@dataclass(frozen=True)
+@_operator("RESIZE_BILINEAR", Pattern.INJECTIVE)
 class ResizeBilinear(Operator):
-    NAME = "RESIZE_BILINEAR"
-    PATTERN = Pattern.INJECTIVE
     size: tuple[int, int]
     align_corners: bool = False
     half_pixel_centers: bool = False
 
 
-@dataclass(frozen=True)
+@_operator("SPACE_TO_BATCH_ND", Pattern.INJECTIVE)
 class SpaceToBatch(Operator):
     """Pads the axes after the first, then makes a batch of each position within a block."""
 
-    NAME = "SPACE_TO_BATCH_ND"
-    PATTERN = Pattern.INJECTIVE
     block: tuple[int, ...]
     before: tuple[int, ...]
     after: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@_operator("BATCH_TO_SPACE_ND", Pattern.INJECTIVE)
 class BatchToSpace(Operator):
     """The inverse of `SpaceToBatch`: `before` and `after` are cut off."""
 
-    NAME = "BATCH_TO_SPACE_ND"
-    PATTERN = Pattern.INJECTIVE
     block: tuple[int, ...]
     before: tuple[int, ...]
     after: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@_operator("GATHER", Pattern.INJECTIVE)
 class Gather(Operator):
     """Inputs: values, and indices along `axis`. The two share their first `batch_axes` axes."""
 
-    NAME = "GATHER"
-    PATTERN = Pattern.INJECTIVE
     axis: int
     batch_axes: int = 0
 
 
-@dataclass(frozen=True)
+@_operator("GATHER_ND", Pattern.INJECTIVE)
 class GatherNd(Operator):
     """Inputs: values, and indices whose last axis holds a position in the values' leading axes."""
-
-    NAME = "GATHER_ND"
-    PATTERN = Pattern.INJECTIVE
 
 
 @dataclass(frozen=True)
@@ -406,12 +352,9 @@ class ArgMax(Operator):
     axis: int
 
 
-@dataclass(frozen=True)
+@_operator("CAST", Pattern.ELEMENTWISE)
 class Cast(Operator):
     """Converts the stored numbers, whatever their quantization."""
-
-    NAME = "CAST"
-    PATTERN = Pattern.ELEMENTWISE
 
 
 @dataclass(frozen=True)
@@ -421,10 +364,9 @@ class Div(Operator):
     activation: Activation = Activation.NONE
 
 
-@dataclass(frozen=True)
+@_operator("FLOOR_DIV", Pattern.BROADCAST)
 class FloorDiv(Operator):
-    NAME = "FLOOR_DIV"
-    PATTERN = Pattern.BROADCAST
+    pass
 
 
 @dataclass(frozen=True)
@@ -433,15 +375,13 @@ class Sqrt(Operator):
     PATTERN = Pattern.ELEMENTWISE
 
 
-@dataclass(frozen=True)
+@_operator("MEAN_POOL_2D", Pattern.OUTPUT_FUSABLE)
 class MeanPool2D(Operator):
     """The mean of the real values in each window, whatever the output's quantization.
 
     `counted` has the rows and columns of padding that count as zeros: top, left, bottom and right.
     """
 
-    NAME = "MEAN_POOL_2D"
-    PATTERN = Pattern.OUTPUT_FUSABLE
     window: Window
     counted: tuple[int, int, int, int] = (0, 0, 0, 0)
 
@@ -452,12 +392,9 @@ class MeanPool2D(Operator):
         return [min(start + window.size[axis], last) - max(start, first) for start in starts]
 
 
-@dataclass(frozen=True)
+@_operator("SCALED_SOFTMAX", Pattern.OPAQUE)
 class ScaledSoftmax(Operator):
     """ONNX Runtime's softmax from codes to codes of any quantization, along the last axis."""
-
-    NAME = "SCALED_SOFTMAX"
-    PATTERN = Pattern.OPAQUE
 
 
 @dataclass(frozen=True)
@@ -470,21 +407,17 @@ class Curve(Operator):
     parameters: tuple[float, ...] = ()
 
 
-@dataclass(frozen=True)
+@_operator("RESAMPLE", Pattern.INJECTIVE)
 class Resample(Operator):
     """An image made of the input's rows and columns with these indices."""
 
-    NAME = "RESAMPLE"
-    PATTERN = Pattern.INJECTIVE
     rows: tuple[int, ...]
     columns: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@_operator("INTERPOLATE", Pattern.INJECTIVE)
 class Interpolate(Operator):
     """Bilinear, in float32, at these positions within the input. A result in codes loses its fraction."""
 
-    NAME = "INTERPOLATE"
-    PATTERN = Pattern.INJECTIVE
     rows: tuple[float, ...]
     columns: tuple[float, ...]

@@ -1,17 +1,17 @@
 """The checks that a graph from outside passes before any later stage sees it."""
 
+import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
 from systola.errors import InputError
+from systola.graph import limits
 from systola.graph.model import Graph, Tensor
-from systola.graph.operators import Shape
+from systola.graph.operators import AveragePool2D, MaxPool2D, MeanPool2D, Shape
 from systola.graph.signatures import output_shapes, require
 
-RANK_LIMIT = 8
-SIZE_LIMIT = 2**27
 DTYPES = ("int8", "uint8", "int16", "int32", "int64", "float16", "float32")
 
 
@@ -25,11 +25,11 @@ def place(name: str) -> Iterator[None]:
 
 
 def check_shape(shape: Shape) -> None:
-    require(len(shape) <= RANK_LIMIT, f"{len(shape)} axes exceed the limit of {RANK_LIMIT}")
+    require(len(shape) <= limits.RANK, f"{len(shape)} axes exceed the limit of {limits.RANK}")
     require(min(shape, default=1) >= 1, f"shape {shape} has an axis shorter than 1")
     require(
-        np.prod(shape, dtype=object) <= SIZE_LIMIT,
-        f"shape {shape} exceeds the limit of {SIZE_LIMIT} elements; use a smaller input or batch",
+        math.prod(shape) <= limits.ELEMENTS,
+        f"shape {shape} exceeds the limit of {limits.ELEMENTS} elements; use a smaller input or batch",
     )
 
 
@@ -69,11 +69,11 @@ def _check_quantization(tensor: Tensor) -> None:
             f"scale {quantization.scales[index]:g}{f' of channel {index}' if count > 1 else ''} "
             "is not a positive finite float32; quantize the model again with representative data"
         )
-    limits = np.iinfo(tensor.dtype)
+    codes = np.iinfo(tensor.dtype)
     for zero_point in (min(quantization.zero_points), max(quantization.zero_points)):
         require(
-            limits.min <= zero_point <= limits.max,
-            f"zero point {zero_point} is outside {tensor.dtype}'s range of {limits.min} to {limits.max}",
+            codes.min <= zero_point <= codes.max,
+            f"zero point {zero_point} is outside {tensor.dtype}'s range of {codes.min} to {codes.max}",
         )
 
 
@@ -82,6 +82,7 @@ def validate(graph: Graph) -> None:
     for tensor in graph.tensors.values():
         check_tensor(tensor)
     check_wiring(graph)
+    check_sizes(graph)
     for node in graph.nodes:
         with place(node.name):
             outputs = graph.outputs_of(node)
@@ -91,6 +92,27 @@ def validate(graph: Graph) -> None:
                     tensor.shape == shape,
                     f"output {tensor.name!r} has shape {tensor.shape}, but the operator gives {shape}",
                 )
+    check_work(graph)
+
+
+def check_sizes(graph: Graph) -> None:
+    limits.check_count(len(graph.nodes), limits.OPERATORS, "operators")
+    limits.check_count(len(graph.tensors), limits.TENSORS, "tensors")
+    held = sum(tensor.nbytes for tensor in graph.tensors.values() if tensor.data is not None)
+    computed = sum(tensor.nbytes for tensor in graph.tensors.values()) - held
+    limits.check_count(computed, limits.COMPUTED_BYTES, "bytes of inputs and computed tensors")
+    read = (tensor for node in graph.nodes for tensor in graph.inputs_of(node))
+    limits.Allowance(held).spend(sum(tensor.nbytes for tensor in read if tensor.data is not None))
+
+
+def check_work(graph: Graph) -> None:
+    """The nodes have passed their signatures."""
+    work = sum(map(graph.macs, graph.nodes))
+    for node in graph.nodes:
+        if isinstance(node.operator, AveragePool2D | MaxPool2D | MeanPool2D):
+            (image,), (output,) = graph.inputs_of(node), graph.outputs_of(node)
+            work += output.size * math.prod(map(min, node.operator.window.size, image.shape[1:3]))
+    limits.check_count(work, limits.OPERATIONS, "multiply-accumulates and taps of pools")
 
 
 def check_wiring(graph: Graph) -> None:
@@ -124,8 +146,11 @@ def check_wiring(graph: Graph) -> None:
         require(name in computed, f"no operator computes the output {name!r}")
     for name in graph.tensors:
         require(name in ready, f"nothing gives tensor {name!r} a value")
-    for aliases, names in ((graph.input_aliases, graph.inputs), (graph.output_aliases, graph.outputs)):
+    for side, aliases, names in (
+        ("inputs", graph.input_aliases, set(graph.inputs)),
+        ("outputs", graph.output_aliases, set(graph.outputs)),
+    ):
         for alias, name in aliases.items():
-            require(name in names, f"the signature's {alias!r} names {name!r}, which is not among {names}")
-    for name in graph.fixed_inputs:
-        require(name in graph.inputs, f"{name!r} has a fixed value, but is not an input")
+            require(name in names, f"the signature's {alias!r} names {name!r}, which is not among the {side}")
+    for name in graph.fixed_inputs.keys() - graph.inputs:
+        raise InputError(f"{name!r} has a fixed value, but is not an input")

@@ -51,7 +51,8 @@ def inverted_in_float32(input_scale: float, weight_scales: np.ndarray, output_sc
 
 def mean_scale(input_scale: float, output_scale: float, count: ArrayLike) -> np.ndarray:
     """The factor from a sum of `count` codes to their mean, in ONNX Runtime and QNNPACK."""
-    return np.float32(input_scale) / (np.float32(output_scale) * np.asarray(count, np.float32))
+    with np.errstate(over="ignore"):
+        return np.float32(input_scale) / (np.float32(output_scale) * np.asarray(count, np.float32))
 
 
 def qnnpack_multipliers(scale_a: float, scale_b: float, scale_out: float) -> tuple[int, int, int]:
@@ -79,6 +80,8 @@ class Arithmetic:
     """If not, a RELU6 that stands alone clamps the input's codes and ignores the output's quantization."""
     softmax: SoftmaxForm = field(default=SoftmaxForm.GEMMLOWP, repr=False)
     family: Family = field(default=Family.LITERT, repr=False)
+    float_sums: str = field(default="float32", repr=False)
+    """The type in which products of floats are added."""
 
     @staticmethod
     def names() -> tuple[str, ...]:

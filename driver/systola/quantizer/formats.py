@@ -101,6 +101,15 @@ def _hull(spans: Iterable[Range]) -> Range:
     return float(min(lows)), float(max(highs))
 
 
+def _join(groups: dict[str, list[str]], names: Sequence[str]) -> None:
+    """The largest group takes in the others, so that a long chain takes linear time."""
+    largest = max((groups[name] for name in names), key=len, default=[])
+    for name in names:
+        if (own := groups[name]) is not largest:
+            largest += own
+            groups.update(dict.fromkeys(own, largest))
+
+
 def choose_formats(
     steps: Sequence[Step], outputs: Collection[str], ranges: Mapping[str, Range], mode: Mode
 ) -> dict[str, Format]:
@@ -110,7 +119,7 @@ def choose_formats(
     input of such a step may be left with another format than its output, and must then be converted.
     """
     demanded = {name: step.demands for step in steps if step.demands for name in step.outputs}
-    groups = {name: frozenset([name]) for name in ranges}
+    groups = {name: [name] for name in ranges}
     for step in steps:
         if step.role is not Role.MOVES:
             continue
@@ -120,13 +129,13 @@ def choose_formats(
             if only.span[0] <= low and high <= only.span[1] + only.scale:
                 demanded |= dict.fromkeys(step.outputs, only)
                 continue
-        free = [name for name in (*step.inputs, *step.outputs) if name not in demanded]
-        group = frozenset().union(*(groups[name] for name in free))
-        groups |= dict.fromkeys(group, group)
+        _join(groups, [name for name in (*step.inputs, *step.outputs) if name not in demanded])
     fitted = {
-        group: Format.spanning(_hull(map(ranges.__getitem__, group)), mode) for group in {*groups.values()}
+        name: Format.spanning(_hull(map(ranges.__getitem__, group)), mode)
+        for name, group in groups.items()
+        if name == group[0]
     }
-    formats = {name: demanded.get(name) or fitted[group] for name, group in groups.items()}
+    formats = {name: demanded.get(name) or fitted[group[0]] for name, group in groups.items()}
     readers = Counter([*outputs, *(name for step in steps for name in step.inputs)])
     for step in reversed(steps):
         if step.role is Role.CLAMPS:

@@ -1,6 +1,6 @@
 """What the quantizer needs of a float model, and what it gives back."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,10 +16,6 @@ Tensors = Mapping[str, np.ndarray]
 QUANTIZED_ALREADY = (
     "this model is quantized already; run it as it is, or give the float model that it came from"
 )
-
-
-FLOAT_MARK = "systola/float_on_purpose"
-"""A quantized constant that nothing reads. The readers refuse a file in which nothing at all is quantized."""
 
 
 @dataclass(frozen=True)
@@ -48,17 +44,3 @@ class Source(Protocol):
         """The inputs, and every tensor that is computed."""
 
     def rewrite(self, formats: Mapping[str, Format], mode: Mode, integer_io: bool) -> Quantized: ...
-
-
-class Names:
-    """Makes names that are not yet in use."""
-
-    def __init__(self, taken: Collection[str]) -> None:
-        self._taken = set(taken)
-
-    def fresh(self, wanted: str) -> str:
-        name, count = wanted, 1
-        while name in self._taken:
-            name, count = f"{wanted}_{count}", count + 1
-        self._taken.add(name)
-        return name

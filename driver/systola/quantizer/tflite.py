@@ -6,17 +6,19 @@ from pathlib import Path
 
 import numpy as np
 
+from systola.frontends.imported import FLOAT_MARK
 from systola.frontends.tflite.writer import pack, to_file
 from systola.golden import run_graph
 from systola.graph import operators as ops
 from systola.graph.model import Graph, Node, Quantization, Tensor
+from systola.graph.names import Names
 from systola.graph.validate import place, validate
 from systola.quant.conversions import from_affine
 from systola.quant.modes import Mode
 from systola.quantizer.deviation import Deviation, Layer
-from systola.quantizer.floats import LITERT, marked, read_float, run_float
+from systola.quantizer.floats import LITERT, read_float
 from systola.quantizer.formats import PROBABILITIES, Format, Role, Step, code_type, quantize_layer, stored
-from systola.quantizer.source import Names, Quantized, Tensors
+from systola.quantizer.source import Quantized, Tensors
 
 _CHANNEL_AXES = {ops.Conv2D: 0, ops.DepthwiseConv2D: 3, ops.FullyConnected: 0, ops.TransposeConv: 0}
 _DEMANDS = {ops.Logistic: PROBABILITIES, ops.Softmax: PROBABILITIES, ops.Tanh: Format(1 / 128, 0)}
@@ -64,7 +66,8 @@ class FloatTflite:
         return [_step(self.graph, node, mode) for node in self.graph.nodes]
 
     def run(self, feeds: Tensors) -> Tensors:
-        return run_float(self.graph, feeds)
+        """Sums in float64 go through BLAS, and the ranges then hardly depend on the CPU."""
+        return run_graph(self.graph, feeds, replace(LITERT, float_sums="float64"))
 
     def rewrite(self, formats: Mapping[str, Format], mode: Mode, integer_io: bool) -> Quantized:
         rewriter = _Rewriter(self.graph, formats, mode, integer_io)
@@ -87,7 +90,9 @@ class FloatTflite:
 
 def _content(graph: Graph) -> bytes:
     file = to_file(graph)
-    return pack(file if any(tensor.scales for tensor in file.tensors) else marked(file))
+    return pack(
+        file if any(tensor.scales for tensor in file.tensors) else replace(file, description=FLOAT_MARK)
+    )
 
 
 def _real(values: np.ndarray, tensor: Tensor) -> np.ndarray:

@@ -8,7 +8,9 @@ import numpy as np
 from systola.frontends.assembly.values import FLOAT, Format, Value, constant
 from systola.frontends.imported import INEXACT, Imported, Origin, listed
 from systola.graph import operators as ops
+from systola.graph.limits import Allowance
 from systola.graph.model import Graph, Node, Tensor
+from systola.graph.names import Names
 from systola.graph.operators import Shape
 from systola.graph.signatures import output_shapes, require
 from systola.graph.signatures.checks import ANY_CODES
@@ -30,29 +32,17 @@ def _blank(name: str, shape: Shape, kind: Kind) -> Tensor:
     return Tensor(name, shape, kind)
 
 
-class _Names:
-    def __init__(self) -> None:
-        self._counts: dict[str, int] = {}
-
-    def take(self, wanted: str) -> str:
-        name = wanted
-        while name in self._counts:
-            self._counts[wanted] += 1
-            name = f"{wanted}_{self._counts[wanted]}"
-        self._counts[name] = 0
-        return name
-
-
 class Builder:
     """Set `layer` to the name of the framework's layer before adding its nodes."""
 
-    def __init__(self) -> None:
+    def __init__(self, allowance: Allowance) -> None:
+        self.allowance = allowance
         self.layer = ""
         self.notices: list[str] = []
         self.inexact: list[str] = []
         """Layers that the framework computes in floats, in an order of its own, and the graph otherwise."""
         self._nodes: list[tuple[str, ops.Operator, list[Tensor], list[Tensor]]] = []
-        self._inputs: list[Tensor] = []
+        self._inputs: dict[Tensor, None] = {}
         self._origins: dict[Tensor, Origin] = {}
         self._conversions: dict[tuple[Tensor, ops.Operator, Shape, Kind], Tensor] = {}
         self._reshaped: dict[Tensor, Tensor] = {}
@@ -60,7 +50,7 @@ class Builder:
     def input(self, name: str, shape: Shape, kind: Kind) -> Value:
         tensor = _blank(name, shape, kind)
         check_tensor(tensor)
-        self._inputs.append(tensor)
+        self._inputs[tensor] = None
         return Value.of(tensor)
 
     def add_many(
@@ -206,13 +196,13 @@ class Builder:
         if inexact := list(dict.fromkeys(self.inexact)):
             self.notices.append(f"{listed(inexact)}: {framework} {INEXACT}")
 
-        names, node_names = _Names(), _Names()
-        named = {tensor: names.take(tensor.name) for tensor in self._inputs}
-        named |= {tensor: names.take(name) for tensor, name in outputs.items()}
+        names, node_names = Names(), Names()
+        named = {tensor: names.fresh(tensor.name) for tensor in self._inputs}
+        named |= {tensor: names.fresh(name) for tensor, name in outputs.items()}
         used = [tensor for _, _, reads, writes in kept for tensor in reads + writes]
         for tensor in sorted(used, key=lambda tensor: tensor not in self._origins):
             if tensor not in named:
-                named[tensor] = names.take(self._origins.get(tensor, tensor).name)
+                named[tensor] = names.fresh(self._origins.get(tensor, tensor).name)
         origins = {name: self._origins[tensor] for tensor, name in named.items() if tensor in self._origins}
         graph = Graph(
             {
@@ -220,7 +210,7 @@ class Builder:
                 for t, name in named.items()
             },
             tuple(
-                Node(node_names.take(name), operator, *(tuple(named[t] for t in side) for side in sides))
+                Node(node_names.fresh(name), operator, *(tuple(named[t] for t in side) for side in sides))
                 for name, operator, *sides in kept
             ),
             tuple(named[tensor] for tensor in self._inputs),

@@ -7,14 +7,17 @@ from dataclasses import replace
 import numpy as np
 
 from systola.frontends.assembly.builder import Builder
-from systola.frontends.assembly.movement import axis_of, common_order, reshape
+from systola.frontends.assembly.movement import common_order, reshape
 from systola.frontends.assembly.products import Sliding, image, last_axis_last
 from systola.frontends.assembly.values import FLOAT, Format, Value, constant
 from systola.graph import curves
 from systola.graph import operators as ops
+from systola.graph.signatures import axis_of
 
 Binary = ops.Add | ops.Sub | ops.Mul | ops.Div
 
+_CANCELLING = ("elu", "gelu", "gelu_tanh")
+"""The frameworks get their small results as the difference of two float32 numbers near 1."""
 _FUNCTIONS: dict[type, np.ufunc] = {
     ops.Add: np.add,
     ops.Sub: np.subtract,
@@ -31,6 +34,8 @@ def in_bytes(values: Sequence[Value], target: Format | None) -> bool:
 def curve(builder: Builder, value: Value, target: Format | None, name: str, *parameters: float) -> Value:
     if table := builder.tabulated(value, lambda levels: curves.evaluate(name, parameters, levels), target):
         return table
+    if name in _CANCELLING:
+        builder.inexact.append(builder.layer)
     value = builder.dequantized(value)
     return replace(value, tensor=builder.add(ops.Curve(name, parameters), [value.tensor]))
 

@@ -11,15 +11,11 @@ from systola.frontends.assembly.builder import Builder, kind_of
 from systola.frontends.assembly.values import Format, Value, constant
 from systola.graph import operators as ops
 from systola.graph.operators import Shape
-from systola.graph.signatures import require
+from systola.graph.signatures.checks import axis_of, check_resampled, require
 from systola.graph.validate import check_shape
 
 NHWC = (0, 2, 3, 1)
-
-
-def axis_of(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"axis {axis} is outside a tensor of {rank} axes")
-    return axis % rank
+_POSITION_BYTES = 16
 
 
 def _whole(builder: Builder, value: Value) -> Value:
@@ -135,26 +131,28 @@ def gather(builder: Builder, value: Value, indices: Value, axis: int) -> Value:
         length, array = value.shape[axis], indices.array
         require(array.dtype.kind == "i" and array.size, "its indices must be integers")
         require(-length <= array.min() and array.max() < length, f"an index is outside an axis of {length}")
-        indices = constant(indices.tensor.name, array % length)
-        picks = indices.array.ravel().tolist()
-        step = picks[1] - picks[0] if len(picks) > 1 else 1
-        if step and list(run := range(picks[0], picks[-1] + step, step)[: len(picks)]) == picks:
+        indices = constant(indices.tensor.name, array % np.int32(length))
+        first, steps = indices.array.item(0), np.diff(indices.array.ravel())
+        if (step := steps.item(0) if steps.size else 1) and np.all(steps == step):
+            run = range(first, first + step * array.size, step)
             shape = value.shape[:axis] + indices.shape + value.shape[axis + 1 :]
             return reshape(builder, sliced(builder, value, {axis: run}), shape)
     operands = [builder.arranged(value), builder.arranged(indices)]
     return Value.of(builder.add(ops.Gather(axis), operands), value.real)
 
 
+def _is_whole(picks: Sequence[int], length: int) -> bool:
+    return len(picks) == length and list(picks) == list(range(length))
+
+
 def resampled(builder: Builder, value: Value, picks: Mapping[int, Sequence[int]]) -> Value:
     """`picks` has the input's index for each output, along the axes that change."""
-    picks = {axis: own for axis, own in picks.items() if list(own) != list(range(value.shape[axis]))}
+    picks = {axis: own for axis, own in picks.items() if not _is_whole(own, value.shape[axis])}
     if not picks:
         return value
     if value.rank == 4 and len(picks) <= 2:
         value, (order, (rows, columns)) = _whole(builder, value), as_image(value, list(picks))
-        operator = ops.Resample(
-            *(tuple(picks.get(axis, range(value.shape[axis]))) for axis in (rows, columns))
-        )
+        operator = ops.Resample(*positions(builder, value, picks, (rows, columns)))
         return Value(builder.add(operator, [builder.arranged(value, order)]), order, value.real)
     for axis, own in picks.items():
         value = gather(builder, value, constant(f"{builder.layer}/indices", np.array(own, np.int64)), axis)
@@ -164,12 +162,34 @@ def resampled(builder: Builder, value: Value, picks: Mapping[int, Sequence[int]]
 def extended(builder: Builder, value: Value, before: Sequence[int], after: Sequence[int], mode: Any) -> Value:
     """Pads with the value's own elements, by one of `numpy.pad`'s modes."""
     require(min(*before, *after) >= 0, f"pads by {mode} with a width below 0")
-    check_shape(tuple(map(sum, zip(before, value.shape, after, strict=True))))
-    picks = (
-        np.pad(np.arange(n), (b, a), mode).tolist()
-        for b, n, a in zip(before, value.shape, after, strict=True)
-    )
-    return resampled(builder, value, dict(enumerate(picks)))
+    shape = tuple(map(sum, zip(before, value.shape, after, strict=True)))
+    picks = {
+        axis: np.pad(np.arange(value.shape[axis]), (before[axis], after[axis]), mode).tolist()
+        for axis in changed_axes(builder, value, shape)
+    }
+    return resampled(builder, value, picks)
+
+
+def allow_positions(builder: Builder, lengths: Sequence[int]) -> None:
+    check_resampled(lengths)
+    builder.allowance.spend(_POSITION_BYTES * sum(lengths))
+
+
+def changed_axes(builder: Builder, value: Value, shape: Shape) -> list[int]:
+    """Those that resampling to `shape` changes. Call it before listing their positions."""
+    check_shape(shape)
+    axes = [axis for axis, length in enumerate(shape) if length != value.shape[axis]]
+    allow_positions(builder, [shape[axis] for axis in axes])
+    return axes
+
+
+def positions(
+    builder: Builder, value: Value, given: Mapping[int, Sequence[Any]], axes: Shape
+) -> list[tuple[Any, ...]]:
+    """An axis that `given` lacks stays as it is."""
+    lists = [given.get(axis, range(value.shape[axis])) for axis in axes]
+    allow_positions(builder, [len(own) for own in lists])
+    return [tuple(own) for own in lists]
 
 
 def as_image(value: Value, axes: Sequence[int]) -> tuple[Shape, Shape]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from systola.frontends.assembly.builder import Builder
 from systola.frontends.assembly.movement import NHWC, reshape
-from systola.frontends.assembly.values import FLOAT, Format, Value, along, constant
+from systola.frontends.assembly.values import FLOAT, Format, Value, along, check_scaled, constant
 from systola.graph import operators as ops
 from systola.graph.model import Quantization, Tensor
 from systola.graph.operators import Shape
@@ -129,6 +129,7 @@ def _operands(builder: Builder, source: Value, weights: Value, channel_axis: int
     if is_integer(source, weights, channel_axis):
         return source, weights
     builder.inexact.append(builder.layer)
+    check_scaled(source, weights)
     return builder.dequantized(source), builder.dequantized(weights)
 
 
@@ -141,32 +142,13 @@ def _kernel(builder: Builder, weights: Value, sliding: Sliding) -> Value:
     return constant(tensor.name, data, tensor.quantization)
 
 
-def convolution(
-    builder: Builder,
-    source: Value,
-    weights: Value,
-    bias: Value | None,
-    sliding: Sliding,
-    groups: int,
-    target: Format | None,
-) -> Value:
-    """Weights are (outputs, inputs of one group, ...)."""
-    source, weights = _operands(builder, source, _kernel(builder, weights, sliding), 0)
-    (batch, channels, *_), (outputs, depth, *_) = source.shape, weights.shape
-    require(depth * groups == channels, f"{groups} groups of {depth} are not the input's {channels} channels")
-    depthwise = depth == 1 and groups > 1
-    operator = (ops.DepthwiseConv2D if depthwise else ops.Conv2D)(sliding.window)
-    operands = image(builder, source), builder.arranged(weights, (1, 2, 3, 0) if depthwise else NHWC)
-    result = _product(builder, operator, operands, bias, sliding.shape(batch, outputs), target)
-    return sliding.result(builder, result, result.dtype != FLOAT)
-
-
-def _ungrouped(weights: Tensor, groups: int) -> Value:
+def _ungrouped(builder: Builder, weights: Tensor, groups: int) -> Value:
     """A transposed convolution's weights for all its outputs, with zeros between the groups."""
     assert weights.data is not None
     inputs, share, *size = weights.shape
     require(groups > 0 and inputs % groups == 0, f"{groups} groups do not divide {inputs} input channels")
     check_shape((inputs, share * groups, *size))
+    builder.allowance.spend(weights.nbytes * (groups - 1))
     data, quantization = np.zeros((inputs, share * groups, *size), weights.dtype), weights.quantization
     if quantization:
         if len(quantization.scales) > 1:
@@ -177,7 +159,7 @@ def _ungrouped(weights: Tensor, groups: int) -> Value:
     return constant(weights.name, data, quantization)
 
 
-def transposed_convolution(
+def convolution(
     builder: Builder,
     source: Value,
     weights: Value,
@@ -185,13 +167,22 @@ def transposed_convolution(
     sliding: Sliding,
     groups: int,
     target: Format | None,
+    transposed: bool = False,
 ) -> Value:
-    """Weights are (inputs, outputs of one group, ...)."""
-    source, weights = _operands(builder, source, _kernel(builder, weights, sliding), 1)
-    weights = _ungrouped(weights.tensor, groups)
-    operands = image(builder, source), builder.arranged(weights, (1, 2, 3, 0))
-    shape = sliding.shape(source.shape[0], weights.shape[1])
-    result = _product(builder, ops.TransposeConv(sliding.window), operands, bias, shape, target)
+    """Weights are (outputs, inputs of one group, ...), or transposed (inputs, outputs of one group, ...)."""
+    source, weights = _operands(builder, source, _kernel(builder, weights, sliding), int(transposed))
+    (batch, channels, *_), depth = source.shape, weights.shape[1]
+    kind: type[ops.Conv2D | ops.DepthwiseConv2D | ops.TransposeConv] = ops.TransposeConv
+    if transposed:
+        weights = _ungrouped(builder, weights.tensor, groups)
+    else:
+        require(
+            depth * groups == channels, f"{groups} groups of {depth} are not the input's {channels} channels"
+        )
+        kind = ops.DepthwiseConv2D if depth == 1 and groups > 1 else ops.Conv2D
+    operands = image(builder, source), builder.arranged(weights, NHWC if kind is ops.Conv2D else (1, 2, 3, 0))
+    shape = sliding.shape(batch, weights.shape[transposed])
+    result = _product(builder, kind(sliding.window), operands, bias, shape, target)
     return sliding.result(builder, result, result.dtype != FLOAT)
 
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from systola.graph.model import Quantization, Tensor
 from systola.graph.operators import Shape
+from systola.graph.signatures.checks import ANY_CODES, require
 from systola.graph.validate import check_tensor
 
 FLOAT = np.dtype(np.float32)
@@ -117,3 +118,11 @@ def constant(name: str, data: ArrayLike, quantization: Quantization | None = Non
     if quantization:
         check_tensor(tensor)
     return Value.of(tensor, real=quantization is not None)
+
+
+def check_scaled(*operands: Value) -> None:
+    for value in operands:
+        require(
+            value.real or value.tensor.dtype.name not in ANY_CODES,
+            f"computes on {value.tensor.dtype} that has no scale; put a DequantizeLinear before it",
+        )

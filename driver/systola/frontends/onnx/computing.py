@@ -7,13 +7,14 @@ from dataclasses import replace
 import numpy as np
 
 from systola.frontends.assembly import elementwise, products
-from systola.frontends.assembly.movement import axis_of, reshape
-from systola.frontends.assembly.values import FLOAT, Format, Value, along, constant
+from systola.frontends.assembly.movement import reshape
+from systola.frontends.assembly.values import FLOAT, Format, Value, along, check_scaled, constant
 from systola.frontends.onnx import file, windows
 from systola.frontends.onnx.movement import as_matrix
 from systola.frontends.onnx.site import Site, converts
 from systola.graph import operators as ops
-from systola.graph.signatures import require
+from systola.graph.signatures import axis_of, require
+from systola.quant.conversions import as_floats
 
 
 def _note_floats(site: Site, only_codes_out: bool = False) -> None:
@@ -39,23 +40,18 @@ def _quantize_weights(site: Site) -> None:
     site.builder.notices.append(f"{site.builder.layer}: its float weights become int8, as in ONNX Runtime")
 
 
-@converts("Conv")
+@converts("Conv", "ConvTranspose")
 def _conv(site: Site) -> Value:
     _quantize_weights(site)
-    _note_floats(site, only_codes_out=True)
-    (sliding, _), groups = windows.forward(site, site[1].shape), site.attribute("group", 1)
+    if transposed := site.node.op_type == "ConvTranspose":
+        site.builder.inexact.append(site.builder.layer)
+        sliding = windows.backward(site, site[1].shape)
+    else:
+        _note_floats(site, only_codes_out=True)
+        sliding, _ = windows.forward(site, site[1].shape)
+    groups = site.attribute("group", 1)
     return products.convolution(
-        site.builder, site[0], site[1], site.optional(2), sliding, groups, site.format
-    )
-
-
-@converts("ConvTranspose")
-def _conv_transpose(site: Site) -> Value:
-    _quantize_weights(site)
-    site.builder.inexact.append(site.builder.layer)
-    sliding, groups = windows.backward(site, site[1].shape), site.attribute("group", 1)
-    return products.transposed_convolution(
-        site.builder, site[0], site[1], site.optional(2), sliding, groups, site.format
+        site.builder, site[0], site[1], site.optional(2), sliding, groups, site.format, transposed
     )
 
 
@@ -66,7 +62,7 @@ def _matmul(site: Site) -> Value:
 
 
 def _in_floats(site: Site, operator: elementwise.Binary, a: Value, b: Value | np.ndarray | float) -> Value:
-    other = b if isinstance(b, Value) else constant(f"{site.builder.layer}/constant", np.asarray(b, FLOAT))
+    other = b if isinstance(b, Value) else constant(f"{site.builder.layer}/constant", as_floats("b", b))
     return elementwise.binary(site.builder, operator, a, other, None, in_codes=False)
 
 
@@ -89,9 +85,14 @@ def _gemm(site: Site) -> Value:
     result = _in_floats(site, ops.Mul(), products.matmul(builder, a, b, None), alpha)
     if not bias:
         return result
-    if bias.is_constant and bias.tensor.dtype == np.int32 and not bias.real:
+    if (
+        bias.is_constant
+        and bias.tensor.dtype == np.int32
+        and not bias.real
+        and a.format
+        and b.tensor.quantization
+    ):
         # QGemm's, which is in the accumulator's units.
-        assert a.format and b.tensor.quantization
         steps = alpha * a.format.scale * np.array(b.tensor.quantization.scales)
         return _in_floats(site, ops.Add(), result, bias.array * steps)
     return _in_floats(site, ops.Add(), result, _in_floats(site, ops.Mul(), bias, beta))
@@ -115,10 +116,7 @@ def _repeats_innermost(a: Value, b: Value) -> bool:
 @converts(*_BINARY)
 def _binary(site: Site) -> Value:
     operator, a, b = _BINARY[site.node.op_type.removeprefix("QLinear")], site[0], site[1]
-    require(
-        a.real or not a.format,
-        f"computes on {a.tensor.dtype} that has no scale; put a DequantizeLinear before it",
-    )
+    check_scaled(a, b)
     # The kernel of a difference follows float32, so it is right whether or not ONNX Runtime fuses.
     target = site.format if operator == ops.Sub() else site.fused_format
     in_codes = operator != ops.Div() and elementwise.in_bytes([a, b], target)

@@ -21,7 +21,7 @@ class _Unsigner:
 
     def __init__(self, graph: onnx.GraphProto) -> None:
         self.graph = graph
-        self.producers = {name: node for node in graph.node for name in node.output}
+        self.producers = {name: node for node in graph.node for name in node.output if name}
         self.constants = {tensor.name: tensor for tensor in graph.initializer}
         self.types = {entry.name: entry.type.tensor_type.elem_type for entry in graph.input}
         self.types |= {name: tensor.data_type for name, tensor in self.constants.items()}
@@ -31,13 +31,19 @@ class _Unsigner:
 
     def _type(self, name: str) -> int:
         """Of codes, or of the codes that floats were made from."""
+        passed = []
         while name not in self.types and (node := self.producers.get(name)):
+            passed.append(name)
             if node.op_type == "Constant":
-                return node.attribute[0].t.data_type
-            if node.op_type == "QuantizeLinear" and not any(node.input[2:]):
-                return next((a.i for a in node.attribute if a.name == "output_dtype" and a.i), _UINT8)
-            has_zero_point = node.op_type.endswith("uantizeLinear") and any(node.input[2:])
-            name = node.input[2 if has_zero_point else 0] if node.input else ""
+                self.types[name] = node.attribute[0].t.data_type
+            elif node.op_type == "QuantizeLinear" and not any(node.input[2:]):
+                self.types[name] = next(
+                    (a.i for a in node.attribute if a.name == "output_dtype" and a.i), _UINT8
+                )
+            else:
+                has_zero_point = node.op_type.endswith("uantizeLinear") and any(node.input[2:])
+                name = node.input[2 if has_zero_point else 0] if node.input else ""
+        self.types |= dict.fromkeys(passed, self.types.get(name, 0))
         return self.types.get(name, 0)
 
     def _constant(self, value: np.ndarray) -> str:
@@ -74,19 +80,20 @@ class _Unsigner:
         if node.op_type in ("Conv", "Gemm"):
             self.leaves_floats |= [*map(self._type, node.input[:2])] == [_UINT8, onnx.TensorProto.FLOAT]
         if node.op_type in _WEIGHTS:
-            if (self._type(node.input[2]), self._type(node.input[5])) == (_UINT8, _INT8):
+            if [*map(self._type, node.input[2:6:3])] == [_UINT8, _INT8]:
                 self._unsign(node, _WEIGHTS[node.op_type])
         elif node.op_type in _FLOAT_PRODUCTS and [*map(self._type, node.input[:2])] == [_UINT8, _INT8]:
             source = self.producers.get(node.input[1])
             while source and source.input and source.op_type != "DequantizeLinear":
                 source = self.producers.get(source.input[0])
-            if source and source.input:
+            if source and source.input and self._type(source.input[0]) == _INT8:
                 self._unsign(source, 0)
 
 
 def prepared(model: onnx.ModelProto, shown: Collection[str]) -> tuple[bytes, dict[str, str]]:
     """Changes `model`, whose outputs then include the tensors `shown`. Gives it with a session's settings."""
     graph = model.graph
+    model.ClearField("functions")  # The reader has accepted no call of one.
     unsigner = _Unsigner(graph)
     for node in graph.node:
         unsigner.take(node)

@@ -2,22 +2,25 @@
 
 import graphlib
 import math
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import onnx
-from google.protobuf.message import DecodeError
+from google.protobuf.message import DecodeError, Message
 
 from systola.errors import InputError
+from systola.graph import limits
 from systola.graph.signatures import require
-from systola.graph.validate import RANK_LIMIT, SIZE_LIMIT, place
+from systola.graph.validate import place
 
+_TYPE_NAMES = {number: name for name, number in onnx.TensorProto.DataType.items()}
 _TYPES = ("BOOL", "DOUBLE", "FLOAT", "FLOAT16", "INT8", "INT16", "INT32", "INT64", "UINT8")
 
 
 def dtype_of(number: int) -> np.dtype:
-    name = {value: key for key, value in onnx.TensorProto.DataType.items()}.get(number, number)
+    name = _TYPE_NAMES.get(number, number)
     require(name in _TYPES, f"type {name} is not supported; quantize the model to int8 or uint8")
     return onnx.helper.tensor_dtype_to_np_dtype(number)
 
@@ -25,10 +28,10 @@ def dtype_of(number: int) -> np.dtype:
 def check_size(shape: tuple[int, ...]) -> None:
     """A constant, unlike a tensor of the graph, may be empty."""
     require(
-        len(shape) <= RANK_LIMIT
+        len(shape) <= limits.RANK
         and min(shape, default=0) >= 0
-        and math.prod(filter(None, shape)) <= SIZE_LIMIT,
-        f"shape {shape} is outside the limits of {RANK_LIMIT} axes and {SIZE_LIMIT} elements",
+        and math.prod(filter(None, shape)) <= limits.ELEMENTS,
+        f"shape {shape} is outside the limits of {limits.RANK} axes and {limits.ELEMENTS} elements",
     )
 
 
@@ -42,48 +45,108 @@ def array_of(tensor: onnx.TensorProto) -> np.ndarray:
             raise InputError(f"its data is not {dtype} of shape {shape}; the file is damaged") from None
 
 
-def _stored_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
-    yield from graph.initializer
-    yield from (attribute.t for node in graph.node for attribute in node.attribute if attribute.HasField("t"))
+def input_shape(declared: onnx.ValueInfoProto, notices: list[str]) -> tuple[int, ...]:
+    """A free batch size is bound to 1, with a notice."""
+    own = declared.type.tensor_type
+    shape = [axis.dim_value if axis.dim_value > 0 else axis.dim_param or "?" for axis in own.shape.dim]
+    require(
+        own.HasField("shape") and all(isinstance(length, int) for length in shape[1:]),
+        f"has shape {shape}, but only the batch size may be free; fix the others with "
+        "python -m onnxruntime.tools.make_dynamic_shape_fixed",
+    )
+    if shape and not isinstance(shape[0], int):
+        shape[0] = 1
+        notices.append(f"input {declared.name!r} has a free batch size, which is bound to 1")
+    return tuple(map(int, shape))
 
 
-def _take_in(tensor: onnx.TensorProto, model: Path) -> None:
-    """A cache may link both the model and its weights into one other folder, which then counts as its own."""
-    entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, shape = entries.get("location", ""), tuple(tensor.dims)
-    check_size(shape)
-    size = math.prod(shape) * dtype_of(tensor.data_type).itemsize
-    try:
-        path = (model.parent / location).resolve()
+def messages(outer: Message) -> Iterator[Message]:
+    """It and all within it, so also those of subgraphs, functions and sparse tensors."""
+    yield outer
+    for field, value in outer.ListFields():
+        if field.message_type:
+            for inner in [value] if isinstance(value, Message) else value:
+                yield from messages(inner)
+
+
+def _mend_text(message: Message) -> None:
+    """Protobuf gives bytes for a string that is not UTF-8."""
+    for field, value in message.ListFields():
+        if field.type != field.TYPE_STRING or isinstance(value, str):
+            continue
+        if isinstance(value, bytes):
+            setattr(message, field.name, value.decode(errors="backslashreplace"))
+        elif not all(isinstance(text, str) for text in value):
+            value[:] = [x.decode(errors="backslashreplace") if isinstance(x, bytes) else x for x in value]
+
+
+class _ExternalData:
+    """Reads only plain files in the model's folder.
+
+    A cache may link both the model and its weights into one other folder, which then counts as its own.
+    """
+
+    def __init__(self, model: Path, size: int) -> None:
+        self._model, self._size = model, size
+        self._taken: Counter[Path] = Counter()
+
+    def take_in(self, tensor: onnx.TensorProto) -> None:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        location, shape = entries.get("location", ""), tuple(tensor.dims)
+        check_size(shape)
+        size = math.prod(shape) * dtype_of(tensor.data_type).itemsize
+        try:
+            tensor.raw_data = self._read(location, int(entries.get("offset", 0)), size)
+        except (OSError, ValueError, RuntimeError) as error:
+            raise InputError(f"cannot read its data from {location!r}: {error}") from None
+        tensor.ClearField("external_data")
+        tensor.ClearField("data_location")
+
+    def _read(self, location: str, offset: int, size: int) -> bytes:
+        path, subject = (self._model.parent / location).resolve(), f"its data is in {location!r}"
         require(
-            any(map(path.is_relative_to, (model.parent.resolve(), model.resolve().parent))),
-            f"its data is in {location!r}, outside the model's folder; move that file beside the model",
+            any(map(path.is_relative_to, (self._model.parent.resolve(), self._model.resolve().parent))),
+            f"{subject}, outside the model's folder; move that file beside the model",
         )
+        require(path.exists(), f"{subject}, which is missing; put that file beside the model")
+        require(path.is_file(), f"{subject}, which is not a plain file")
+        length = path.stat().st_size
         require(
-            path.is_file(), f"its data is in {location!r}, which is missing; put that file beside the model"
+            0 <= offset <= length - size,
+            f"{size} bytes at offset {offset} lie outside the {length} bytes of {location!r}",
+        )
+        self._size += size
+        limits.check_count(self._size, limits.FILE_BYTES, "bytes of the model and its external data")
+        self._taken[path] += size
+        require(
+            self._taken[path] <= limits.CONSTANT_GROWTH * length,
+            f"the model's tensors take the bytes of {location!r} more than {limits.CONSTANT_GROWTH} times",
         )
         with path.open("rb") as file:
-            file.seek(int(entries.get("offset", 0)))
-            tensor.raw_data = file.read(size)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"cannot read its data from {location!r}: {error}") from None
-    tensor.ClearField("external_data")
-    tensor.ClearField("data_location")
+            file.seek(offset)
+            return file.read(size)
 
 
 def load(path: Path, content: bytes) -> onnx.ModelProto:
-    """With all its weights inside."""
+    """With all its weights inside, so that no library is left to look for a file."""
     try:
         model = onnx.ModelProto.FromString(content)
     except (DecodeError, UnicodeDecodeError):
         model = onnx.ModelProto()
-    require(
-        model.graph.node and model.opset_import, "this is not an ONNX model, or it is truncated or damaged"
-    )
-    for tensor in _stored_tensors(model.graph):
-        if tensor.data_location == onnx.TensorProto.EXTERNAL:
-            with place(f"tensor {tensor.name!r}"):
-                _take_in(tensor, path)
+    graph = model.graph
+    require(graph.node and model.opset_import, "this is not an ONNX model, or it is truncated or damaged")
+    limits.check_count(len(graph.node), limits.OPERATORS, "operators")
+    results = sum(len(node.output) for node in graph.node)
+    limits.check_count(len(graph.initializer) + max(len(graph.input), results), limits.TENSORS, "tensors")
+    external = []
+    for message in messages(model):
+        _mend_text(message)
+        if isinstance(message, onnx.TensorProto) and message.data_location == onnx.TensorProto.EXTERNAL:
+            external.append(message)
+    data = _ExternalData(path, len(content))
+    for tensor in external:
+        with place(f"tensor {tensor.name!r}"):
+            data.take_in(tensor)
     return model
 
 

@@ -1,5 +1,7 @@
 """Nodes whose results are known at import: constants, shapes, and arithmetic on those."""
 
+import math
+
 import numpy as np
 import onnx
 
@@ -33,10 +35,11 @@ def _check_sizes(site: Site, feeds: dict[str, np.ndarray]) -> None:
     inferred = onnx.shape_inference.infer_node_outputs(schema, site.node, types, small)
     for name in site.node.output:
         result = inferred[name].tensor_type
-        file.dtype_of(result.elem_type)
+        dtype = file.dtype_of(result.elem_type)
         known = result.HasField("shape") and all(axis.HasField("dim_value") for axis in result.shape.dim)
         require(known, "the shape of its result is unknown")
-        file.check_size(tuple(axis.dim_value for axis in result.shape.dim))
+        file.check_size(shape := tuple(axis.dim_value for axis in result.shape.dim))
+        site.builder.allowance.spend(math.prod(shape) * dtype.itemsize)
 
 
 def fold(site: Site) -> list[Value]:

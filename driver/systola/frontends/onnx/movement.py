@@ -7,11 +7,11 @@ from dataclasses import replace
 import numpy as np
 
 from systola.frontends.assembly import movement
-from systola.frontends.assembly.movement import axis_of, reshape
+from systola.frontends.assembly.movement import reshape
 from systola.frontends.assembly.values import FLOAT, Value
 from systola.frontends.onnx.site import Site, converts
 from systola.graph import operators as ops
-from systola.graph.signatures import require
+from systola.graph.signatures import axis_of, require
 from systola.graph.validate import check_shape
 
 
@@ -102,9 +102,7 @@ def _slice(site: Site) -> Value:
     require(all(steps), "a step is 0")
     ranges = {
         axis_of(axis, len(shape)): range(shape[axis])[max(start, -shape[axis]) : end : step]
-        for axis, start, end, step in zip(
-            [axis_of(a, len(shape)) for a in axes], starts, ends, steps, strict=True
-        )
+        for axis, start, end, step in zip(axes, starts, ends, steps, strict=True)
     }
     return movement.sliced(site.builder, site[0], ranges)
 
@@ -112,9 +110,8 @@ def _slice(site: Site) -> Value:
 @converts("Expand")
 def _expand(site: Site) -> Value:
     shape = np.broadcast_shapes(site[0].shape, tuple(site.integers("shape", 1)))
-    check_shape(shape)
     value = reshape(site.builder, site[0], (1,) * (len(shape) - site[0].rank) + site[0].shape)
-    repeats = {axis: [0] * length for axis, length in enumerate(shape) if length > value.shape[axis]}
+    repeats = {axis: [0] * shape[axis] for axis in movement.changed_axes(site.builder, value, shape)}
     return movement.resampled(site.builder, value, repeats)
 
 
@@ -188,6 +185,7 @@ def _resized_axes(site: Site) -> dict[int, tuple[int, np.float32]]:
         axis: (int(n), scale) for axis, n, scale in zip(axes, counts, scales, strict=True) if scale != 1
     }
     check_shape(tuple(changed[axis][0] if axis in changed else n for axis, n in enumerate(shape)))
+    movement.allow_positions(site.builder, [count for count, _ in changed.values()])
     return changed
 
 
@@ -216,5 +214,5 @@ def _resize(site: Site) -> Value:
     if not value.real and value.format and 1 in positions:
         builder.inexact.append(builder.layer)
     source = builder.dequantized(Value(builder.arranged(value, order), order, value.real))
-    operator = ops.Interpolate(*(tuple(positions.get(axis, range(value.shape[axis]))) for axis in spatial))
+    operator = ops.Interpolate(*movement.positions(builder, value, positions, spatial))
     return replace(source, tensor=builder.add(operator, [source.tensor]))

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from systola.frontends.assembly.movement import NHWC, axis_of, transpose
+from systola.frontends.assembly.movement import NHWC, transpose
 from systola.frontends.assembly.values import Format, Value, along, constant, encoded
 from systola.frontends.onnx import file
 from systola.frontends.onnx.site import CONVERTERS, Site, Target, converts
 from systola.graph.model import Quantization
-from systola.graph.signatures import require
+from systola.graph.signatures import axis_of, require
 
 QLINEAR: dict[str, tuple[str, tuple[int, ...], int]] = {
     "QGemm": ("Gemm", (0, 3), 7),

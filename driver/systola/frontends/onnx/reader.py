@@ -2,16 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import onnx
 
 from systola.errors import InputError
 from systola.frontends.assembly.builder import Builder
-from systola.frontends.assembly.values import Format, Value, constant
-from systola.frontends.imported import Imported, float_model, listed
+from systola.frontends.assembly.values import Value, constant
+from systola.frontends.imported import FLOAT_MARK, Imported, float_model, listed
 from systola.frontends.onnx import file, folding, quantized, targets
 from systola.frontends.onnx.site import CONVERTERS, Site, Target
+from systola.graph.limits import Allowance
 from systola.graph.signatures import require
 from systola.graph.signatures.checks import ANY_CODES
 from systola.graph.validate import place
@@ -35,7 +36,7 @@ def _is_known(node: onnx.NodeProto) -> bool:
     return node.domain in _DOMAINS and (node.op_type in CONVERTERS or node.op_type in folding.FOLDED)
 
 
-def _unsupported(graph: onnx.GraphProto) -> list[str]:
+def unsupported_operators(graph: onnx.GraphProto) -> list[str]:
     missing = defaultdict(list)
     for index, node in enumerate(graph.node):
         if not _is_known(node):
@@ -49,15 +50,6 @@ def _unsupported(graph: onnx.GraphProto) -> list[str]:
     return [f"unsupported operators: {found}. {remedy}"]
 
 
-def _check_text(graph: onnx.GraphProto) -> None:
-    """Protobuf gives bytes for a string that is not UTF-8."""
-    names = [entry.name for entry in (*graph.input, *graph.output, *graph.initializer)]
-    for node in graph.node:
-        names += (node.name, node.op_type, node.domain, *node.input, *node.output)
-        names += (attribute.name for attribute in node.attribute)
-    require(all(isinstance(name, str) for name in names), "a name is not text; the file is damaged")
-
-
 class _Reader:
     """Follows the nodes in order. After a problem it passes over whatever depends on that node."""
 
@@ -69,7 +61,7 @@ class _Reader:
             _OLDEST_OPSET <= self.opset < 2**15,
             f"the model has opset {self.opset}; export it with opset {_OLDEST_OPSET} or later",
         )
-        self.builder = Builder()
+        self.builder = Builder(Allowance(model.ByteSize()))
         self.values: dict[str, Value] = {}
         self.spoiled: set[str] = set()
         self.problems: list[str] = []
@@ -79,6 +71,8 @@ class _Reader:
         try:
             yield
         except InputError as error:
+            if self.builder.allowance.is_exceeded:
+                raise
             self.problems.append(str(error))
             self.spoiled.update(outputs)
 
@@ -86,27 +80,19 @@ class _Reader:
         inputs = [self.values.get(name) for name in node.input]
         return Site(node, self.opset, self.builder, inputs, target, {a.name: a for a in node.attribute})
 
-    def bind(self, declared: onnx.ValueInfoProto, nodes: list[onnx.NodeProto]) -> None:
-        name, own = declared.name, declared.type.tensor_type
+    def bind(self, declared: onnx.ValueInfoProto, reading: targets.Reading | None) -> None:
+        """An integer input has the scale with which it is first dequantized."""
+        name = declared.name
         with self.noting(name), place(f"input {name!r}"):
-            shape = [
-                axis.dim_value if axis.dim_value > 0 else axis.dim_param or "?" for axis in own.shape.dim
-            ]
-            require(
-                own.HasField("shape") and all(isinstance(length, int) for length in shape[1:]),
-                f"has shape {shape}, but only the batch size may be free; fix the others with "
-                "python -m onnxruntime.tools.make_dynamic_shape_fixed",
+            shape = file.input_shape(declared, self.builder.notices)
+            dtype = file.dtype_of(declared.type.tensor_type.elem_type)
+            found = None
+            if reading and dtype.name in ANY_CODES:
+                with suppress(InputError):  # Converting the node reports it.
+                    found = self.site(reading.node).format_at(reading.operand + 1, dtype)
+            self.values[name] = self.builder.input(
+                name, shape, found if found and found.dtype == dtype else dtype
             )
-            if shape and not isinstance(shape[0], int):
-                shape[0] = 1
-                self.builder.notices.append(f"input {name!r} has a free batch size, which is bound to 1")
-            dtype = file.dtype_of(own.elem_type)
-            kind = (
-                targets.input_format(name, nodes, self.site, Format(dtype))
-                if dtype.name in ANY_CODES
-                else dtype
-            )
-            self.values[name] = self.builder.input(name, tuple(map(int, shape)), kind)
 
     def read(self, name: str, node: onnx.NodeProto, target: Target | None) -> None:
         if not _is_known(node) or self.spoiled.intersection(node.input):
@@ -127,6 +113,7 @@ class _Reader:
     @staticmethod
     def _convert(site: Site) -> list[Value]:
         kind = site.node.op_type
+        site.builder.allowance.spend(sum(x.tensor.nbytes for x in site.inputs if x and x.is_constant))
         converter = folding.fold if folding.can_fold(site) else CONVERTERS.get(kind)
         if converter is None:
             raise InputError(f"{kind} is supported only on constants and shapes")
@@ -141,9 +128,9 @@ class _Reader:
 def read(model: onnx.ModelProto, path: str) -> Imported:
     """The error for a model that cannot be read has a line for each problem."""
     graph = model.graph
-    _check_text(graph)
-    unsupported = _unsupported(graph)
-    if not any(node.op_type in _QUANTIZING + _DYNAMIC for node in graph.node):
+    unsupported = unsupported_operators(graph)
+    is_float = not any(node.op_type in _QUANTIZING + _DYNAMIC for node in graph.node)
+    if is_float and not any(entry.key == FLOAT_MARK for entry in model.metadata_props):
         raise InputError("\n".join([float_model(path), *unsupported]))
     reader = _Reader(model)
     for tensor in graph.initializer:
@@ -159,9 +146,10 @@ def read(model: onnx.ModelProto, path: str) -> Imported:
         else:
             pending.append(index)
     nodes, outputs = [graph.node[index] for index in pending], [entry.name for entry in graph.output]
+    readings = targets.first_readings(nodes)
     for declared in graph.input:
-        if declared.name not in reader.values.keys() | reader.spoiled:
-            reader.bind(declared, nodes)
+        if declared.name not in reader.values and declared.name not in reader.spoiled:
+            reader.bind(declared, readings.get(declared.name))
     for index, node, target in zip(
         pending, nodes, targets.find_targets(nodes, outputs, reader.site), strict=True
     ):

@@ -1,5 +1,6 @@
 """What a converter is given."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -10,6 +11,7 @@ import onnx
 from systola.errors import InputError
 from systola.frontends.assembly.builder import Builder
 from systola.frontends.assembly.values import FLOAT, Format, Value
+from systola.graph import limits
 from systola.graph.signatures import require
 
 _TYPE = onnx.AttributeProto
@@ -85,17 +87,20 @@ class Site:
         """What early opsets have as an attribute, and later ones as an input."""
         if self.optional(index):
             require(self[index].tensor.dtype.kind == "i", f"{name} must be integers")
-            return self.array(index).ravel().tolist()
-        if (values := self.attribute(name, default, list)) is None:
+            values = self.array(index).ravel()
+        elif (values := self.attribute(name, default, list)) is None:
             raise InputError(f"lacks its {name}")
-        return values
+        most = max(2 * limits.RANK, len(self.node.output))
+        require(len(values) <= most, f"has {len(values)} numbers in its {name}, but the limit is {most}")
+        return list(map(int, values))
 
     def number(self, name: str, index: int, default: float) -> float:
         """Likewise."""
-        if not self.optional(index):
-            return self.attribute(name, default)
-        require(self[index].tensor.size == 1, f"{name} must be one number")
-        return self.array(index).item()
+        if self.optional(index):
+            require(self[index].tensor.size == 1, f"{name} must be one number")
+        value = self.array(index).item() if self.optional(index) else self.attribute(name, default)
+        require(not math.isnan(value), f"{name} is not a number")
+        return value
 
     def scales(self, index: int, dtype: np.dtype) -> tuple[np.ndarray, np.ndarray]:
         """A scale's input, and the zero points after it, which by default are 0 in `dtype`."""
@@ -103,7 +108,8 @@ class Site:
         zero_points = self.array(index + 1) if self.optional(index + 1) else np.zeros(scales.shape, dtype)
         require(scales.dtype == FLOAT, f"its scale is {scales.dtype}, but must be float32")
         require(
-            zero_points.dtype.kind in "iu", f"its zero point is {zero_points.dtype}, but must be an integer"
+            zero_points.dtype.kind in "iu" and zero_points.itemsize <= 4,
+            f"its zero point is {zero_points.dtype}, but must be an integer of up to 32 bits",
         )
         require(
             scales.size and scales.ndim <= 1 and zero_points.size in (1, scales.size),

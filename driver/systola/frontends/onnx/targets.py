@@ -1,13 +1,13 @@
 """Looks ahead from each tensor to the scale that its readers give it."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import onnx
 
 from systola.errors import InputError
-from systola.frontends.assembly.values import Format
 from systola.frontends.onnx import computing, quantized
 from systola.frontends.onnx.site import Site, Target
 
@@ -25,21 +25,22 @@ SiteOf = Callable[[onnx.NodeProto], Site]
 """Gives a node with those of its inputs that are already known."""
 
 
-def _moves(site: Site, index: int) -> bool:
-    kind = site.node.op_type
-    nearest = kind in ("Resize", "Upsample") and site.attribute("mode", "nearest") == "nearest"
-    return kind == "Concat" or (index == 0 and (nearest or kind in _MOVING))
+def _moves(node: onnx.NodeProto, index: int) -> bool:
+    kind = node.op_type
+    if index or kind not in ("Resize", "Upsample"):
+        return kind == "Concat" or (index == 0 and kind in _MOVING)
+    return all(attribute.s == b"nearest" for attribute in node.attribute if attribute.name == "mode")
 
 
-def _wanted_by(site: Site, index: int, own: Target | None) -> Target | None:
+def _wanted_by(node: onnx.NodeProto, index: int, own: Target | None, site_of: SiteOf) -> Target | None:
     """`own` is the target of the node's outputs."""
-    kind = site.node.op_type
+    kind = node.op_type
     if kind == "QuantizeLinear" and index == 0:
-        return Target(quantized.quantize_format(site))
+        return Target(quantized.quantize_format(site_of(node)))
     if own and kind in _CLIPS and index == 0:
-        redundant = tuple(own.format.encode(computing.bounds(site))) == own.format.limits
+        redundant = tuple(own.format.encode(computing.bounds(site_of(node)))) == own.format.limits
         return Target(own.format, own.fused and redundant)
-    return Target(own.format, own.fused and kind in _SEEN_THROUGH) if own and _moves(site, index) else None
+    return Target(own.format, own.fused and kind in _SEEN_THROUGH) if own and _moves(node, index) else None
 
 
 def _agreed(wishes: Sequence[Target | None]) -> Target | None:
@@ -55,24 +56,41 @@ def find_targets(
     wishes: dict[str, list[Target | None]] = defaultdict(list, {name: [None] for name in outputs})
     targets = []
     for node in reversed(nodes):
-        targets.append(own := _agreed([wish for name in node.output for wish in wishes[name]]))
+        targets.append(
+            own := _agreed([wish for name in node.output if name for wish in wishes.pop(name, ())])
+        )
         for index, name in enumerate(node.input if node.op_type not in ("Shape", "Size") else ()):
             wish = None
             with suppress(InputError):  # Converting the node reports it.
-                wish = _wanted_by(site_of(node), index, own)
+                wish = _wanted_by(node, index, own, site_of)
             wishes[name].append(wish)
     return targets[::-1]
 
 
-def input_format(name: str, nodes: Sequence[onnx.NodeProto], site_of: SiteOf, unscaled: Format) -> Format:
-    """An integer input has the scale with which it is first dequantized."""
-    names = {name}
-    for node in nodes:
-        for index in (index for index, own in enumerate(node.input) if own in names):
-            with suppress(InputError):
-                if index in quantized.operands_of(node.op_type, len(node.input)):
-                    found = site_of(node).format_at(index + 1, unscaled.dtype)
-                    return found if found.dtype == unscaled.dtype else unscaled
-                if _moves(site_of(node), index):
-                    names.update(node.output)
-    return unscaled
+class Reading(NamedTuple):
+    position: int
+    node: onnx.NodeProto
+    operand: int
+
+
+def first_readings(nodes: Sequence[onnx.NodeProto]) -> dict[str, Reading]:
+    """For each tensor, the first operand that dequantizes it, or what it is moved into."""
+    readings: dict[str, Reading] = {}
+    for position, node in reversed(list(enumerate(nodes))):
+        later = _first(readings.get(name) for name in node.output)
+        operands = set(quantized.operands_of(node.op_type, len(node.input)))
+        for index, name in enumerate(node.input):
+            own = (
+                Reading(position, node, index)
+                if index in operands
+                else later
+                if _moves(node, index)
+                else None
+            )
+            if first := _first([readings.get(name), own]):
+                readings[name] = first
+    return readings
+
+
+def _first(readings: Iterable[Reading | None]) -> Reading | None:
+    return min(filter(None, readings), key=lambda reading: reading.position, default=None)

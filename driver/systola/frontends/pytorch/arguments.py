@@ -57,17 +57,17 @@ class Traced:
 class Arguments:
     def __init__(self) -> None:
         self.traced: dict[int, Traced] = {}
+        self._views: dict[int, list[Traced]] = {}
         self.arrays: dict[str, np.ndarray] = {}
 
     def follow(self, tensor: torch.Tensor, name: str, value: Value | None, spoiled: bool = False) -> None:
         self.traced[id(tensor)] = Traced(tensor, name, value, spoiled)
+        self._views.setdefault(tensor.untyped_storage().data_ptr(), []).append(self.traced[id(tensor)])
 
     def overwritten(self, tensor: torch.Tensor) -> None:
         """Its views have changed with it, in a way that the graph does not show."""
-        address = tensor.untyped_storage().data_ptr()
-        for other in self.traced.values():
-            if other.tensor.untyped_storage().data_ptr() == address:
-                other.value = None
+        for other in self._views.pop(tensor.untyped_storage().data_ptr(), ()):
+            other.value = None
 
     def read(self, argument: Any, name: str) -> tuple[Any, Any]:
         """For the converter, and for the record. `name` is for the constants in it."""

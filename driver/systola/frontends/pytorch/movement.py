@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from systola.frontends.assembly import movement
-from systola.frontends.assembly.movement import axis_of
 from systola.frontends.assembly.values import Value
 from systola.frontends.pytorch.calls import Call, converts
-from systola.graph.signatures import require
+from systola.graph.signatures import axis_of, require
 
 
 @converts("alias", "clone", "dequantize", "detach")

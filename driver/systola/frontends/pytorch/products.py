@@ -47,8 +47,7 @@ def _convolve(
     products.check_image(x)
     stride, dilation, padding = (list(values)[2 - x.rank :] for values in geometry)
     sliding = Sliding(weights.shape[2 - x.rank :], stride, dilation, padding, call.shape[2:])
-    layer = products.transposed_convolution if transposed else products.convolution
-    return layer(call.builder, x, weights, bias, sliding, groups, call.format)
+    return products.convolution(call.builder, x, weights, bias, sliding, groups, call.format, transposed)
 
 
 @converts(

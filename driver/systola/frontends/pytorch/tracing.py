@@ -18,6 +18,7 @@ from systola.frontends.imported import Imported, listed
 from systola.frontends.pytorch import CONVERTERS, recording
 from systola.frontends.pytorch.arguments import Arguments, elements, format_of, with_elements
 from systola.frontends.pytorch.calls import Call
+from systola.graph import limits
 from systola.graph.signatures import require
 from systola.graph.validate import place
 
@@ -49,7 +50,7 @@ class _Tracer(TorchDispatchMode):
 
     def __init__(self) -> None:
         super().__init__()
-        self.builder, self.arguments = Builder(), Arguments()
+        self.builder, self.arguments = Builder(limits.Allowance(limits.FILE_BYTES)), Arguments()
         self.calls: list[dict[str, Any]] = []
         self.modules: list[tuple[str, bool]] = [("", False)]
         """Those that are running, each with whether it has no others inside."""

@@ -10,6 +10,7 @@ import tflite
 
 from systola.errors import InputError
 from systola.frontends.tflite.sparsity import Level, Sparsity
+from systola.graph import limits
 
 IDENTIFIER = b"TFL3"
 SCHEMA_VERSION = 3
@@ -66,6 +67,8 @@ _RETIRED_FIELDS = {"ResizeBilinearOptions": 2}
 """Fields that the schema no longer names, but that keep their place."""
 
 _TENSOR_FIELD_COUNT = 10
+_DECODED_PER_BYTE = 8
+NEWER_FIELD = "a field from a newer schema"
 
 
 @dataclass(frozen=True)
@@ -108,6 +111,9 @@ class ModelFile:
     input_aliases: Mapping[str, int] = field(default_factory=dict)
     output_aliases: Mapping[str, int] = field(default_factory=dict)
     subgraph_count: int = 1
+    description: str = ""
+    size: int = 0
+    """Of the whole file, in bytes."""
 
 
 def names_of(enumeration: type) -> dict[int, str]:
@@ -133,49 +139,10 @@ def unpack(content: bytes) -> ModelFile:
             "convert the model with the LiteRT converter"
         )
     try:
-        return _model(tflite.Model.GetRootAs(content), content)
+        return _Unpacker(content).model(tflite.Model.GetRootAs(content))
     except (struct.error, TypeError, ValueError):
         # The generated accessors check nothing: these are what a bad offset or length makes them raise.
         raise _damaged(f"it refers to data outside its {len(content)} bytes") from None
-
-
-def _model(model: Any, content: bytes) -> ModelFile:
-    if model.Version() != SCHEMA_VERSION:
-        raise InputError(f"schema version {model.Version()} is not {SCHEMA_VERSION}; export the model again")
-    if not model.SubgraphsLength():
-        raise _damaged("it has no subgraph")
-    subgraph = model.Subgraphs(0)
-    buffers = [_buffer(buffer, content) for buffer in _each(model, "Buffers")]
-    codes = [(_kind(code), _text(code.CustomCode())) for code in _each(model, "OperatorCodes")]
-    signature = next((s for s in _each(model, "SignatureDefs") if s.SubgraphIndex() == 0), None)
-    file = ModelFile(
-        tuple(_tensor(tensor, buffers) for tensor in _each(subgraph, "Tensors")),
-        tuple(_operator(operator, codes) for operator in _each(subgraph, "Operators")),
-        _vector(subgraph.InputsAsNumpy),
-        _vector(subgraph.OutputsAsNumpy),
-        _aliases(signature, "Inputs"),
-        _aliases(signature, "Outputs"),
-        model.SubgraphsLength(),
-    )
-    indices = [*file.inputs, *file.outputs, *file.input_aliases.values(), *file.output_aliases.values()]
-    for operator in file.operators:
-        indices += [*(index for index in operator.inputs if index != -1), *operator.outputs]
-    for index in indices:
-        _element(file.tensors, index, "tensor")
-    return file
-
-
-def _each(table: Any, name: str) -> Iterator[Any]:
-    return map(getattr(table, name), range(getattr(table, f"{name}Length")()))
-
-
-def _vector(accessor: Callable[[], Any]) -> tuple[Any, ...]:
-    values = accessor()
-    return tuple(values.tolist()) if isinstance(values, np.ndarray) else ()
-
-
-def _text(value: bytes | None) -> str:
-    return (value or b"").decode(errors="replace")
 
 
 def _element(items: Any, index: int, what: str) -> Any:
@@ -184,98 +151,166 @@ def _element(items: Any, index: int, what: str) -> Any:
     return items[index]
 
 
-def _sets_later_fields(table: Any, known: int) -> bool:
-    """Whether a newer schema wrote fields after the first `known`."""
-    vtable = table.Pos - struct.unpack_from("<i", table.Bytes, table.Pos)[0]
-    (size,) = struct.unpack_from("<H", table.Bytes, vtable)
-    return any(table.Bytes[vtable + 4 + 2 * known : vtable + size])
-
-
-def _buffer(buffer: Any, content: bytes) -> bytes | memoryview:
-    if buffer.Offset() > 1:
-        return np.frombuffer(memoryview(content)[buffer.Offset() :], np.uint8, min(buffer.Size(), 2**62)).data
-    return buffer.DataAsNumpy().data if buffer.DataLength() else b""
-
-
 def _kind(code: Any) -> str:
     number = max(code.BuiltinCode(), code.DeprecatedBuiltinCode())
     return _KINDS.get(number, f"BUILTIN_{number}")
 
 
-def _aliases(signature: Any, side: str) -> dict[str, int]:
-    return {_text(entry.Name()): entry.TensorIndex() for entry in _each(signature, side)} if signature else {}
+class _Unpacker:
+    """Any number of tables may point at one long list, so what is decoded is held against the file's size."""
 
+    def __init__(self, content: bytes) -> None:
+        self._content, self._left = content, _DECODED_PER_BYTE * len(content)
 
-def _tensor(tensor: Any, buffers: list[bytes | memoryview]) -> FileTensor:
-    quantization = tensor.Quantization()
-    obstacles = {
-        "state kept between runs": tensor.IsVariable(),
-        "custom quantization": quantization and quantization.DetailsType(),
-        "a field from a newer schema": _sets_later_fields(tensor._tab, _TENSOR_FIELD_COUNT),
-    }
-    return FileTensor(
-        _text(tensor.Name()),
-        _vector(tensor.ShapeAsNumpy),
-        _TYPES.get(tensor.Type(), f"number {tensor.Type()}"),
-        _element(buffers, tensor.Buffer(), "buffer") if tensor.Buffer() else b"",
-        _vector(quantization.ScaleAsNumpy) if quantization else (),
-        _vector(quantization.ZeroPointAsNumpy) if quantization else (),
-        quantization.QuantizedDimension() if quantization else 0,
-        _vector(tensor.ShapeSignatureAsNumpy),
-        tensor.HasRank(),
-        tuple(name for name, present in obstacles.items() if present),
-        _sparsity(tensor.Sparsity()) if tensor.Sparsity() else None,
-    )
+    def _take(self, size: int) -> None:
+        self._left -= size
+        if self._left < 0:
+            raise _damaged(f"its lists and names are far longer than its {len(self._content)} bytes")
 
-
-def _indices(kind: int, stored: Any) -> tuple[int, ...]:
-    if not stored or kind not in _INDEX_VECTORS:
-        raise _damaged("a sparse tensor lacks its indices")
-    view = getattr(tflite, _INDEX_VECTORS[kind])()
-    view.Init(stored.Bytes, stored.Pos)
-    return _vector(view.ValuesAsNumpy)
-
-
-def _sparsity(stored: Any) -> Sparsity:
-    levels = [
-        Level(level.DenseSize())
-        if level.Format() == tflite.DimensionType.DENSE
-        else Level(
-            None,
-            _indices(level.ArraySegmentsType(), level.ArraySegments()),
-            _indices(level.ArrayIndicesType(), level.ArrayIndices()),
+    def model(self, model: Any) -> ModelFile:
+        if model.Version() != SCHEMA_VERSION:
+            raise InputError(
+                f"schema version {model.Version()} is not {SCHEMA_VERSION}; export the model again"
+            )
+        if not model.SubgraphsLength():
+            raise _damaged("it has no subgraph")
+        subgraph = model.Subgraphs(0)
+        for what, count, limit in (
+            ("operators", subgraph.OperatorsLength(), limits.OPERATORS),
+            ("tensors", subgraph.TensorsLength(), limits.TENSORS),
+        ):
+            self._take(4 * count)
+            limits.check_count(count, limit, what)
+        buffers = [self._buffer(buffer) for buffer in self._each(model, "Buffers")]
+        codes = [(_kind(code), self._text(code.CustomCode())) for code in self._each(model, "OperatorCodes")]
+        signature = next((s for s in self._each(model, "SignatureDefs") if s.SubgraphIndex() == 0), None)
+        file = ModelFile(
+            tuple(self._tensor(tensor, buffers) for tensor in self._each(subgraph, "Tensors")),
+            tuple(self._operator(operator, codes) for operator in self._each(subgraph, "Operators")),
+            self._vector(subgraph.InputsAsNumpy),
+            self._vector(subgraph.OutputsAsNumpy),
+            self._aliases(signature, "Inputs"),
+            self._aliases(signature, "Outputs"),
+            model.SubgraphsLength(),
+            self._text(model.Description()),
+            len(self._content),
         )
-        for level in _each(stored, "DimMetadata")
-    ]
-    return Sparsity(_vector(stored.TraversalOrderAsNumpy), _vector(stored.BlockMapAsNumpy), tuple(levels))
+        indices = [*file.inputs, *file.outputs, *file.input_aliases.values(), *file.output_aliases.values()]
+        for operator in file.operators:
+            indices += [*(index for index in operator.inputs if index != -1), *operator.outputs]
+        for index in indices:
+            _element(file.tensors, index, "tensor")
+        return file
 
+    def _each(self, table: Any, name: str) -> Iterator[Any]:
+        count = getattr(table, f"{name}Length")()
+        self._take(4 * count)
+        return map(getattr(table, name), range(count))
 
-def _operator(operator: Any, codes: list[tuple[str, str]]) -> FileOperator:
-    kind, custom_code = _element(codes, operator.OpcodeIndex(), "operator code")
-    stored = operator.BuiltinOptions()
-    number = operator.BuiltinOptionsType() if stored else tflite.BuiltinOptions.NONE
-    table = _TABLES.get(number, f"number {number}")
-    options: dict[str, Any] = {}
-    if fields := OPTION_FIELDS.get(table, ()):
-        view = getattr(tflite, table)()
+    def _vector(self, accessor: Callable[[], Any]) -> tuple[Any, ...]:
+        if not isinstance(values := accessor(), np.ndarray):
+            return ()
+        self._take(values.nbytes)
+        return tuple(values.tolist())
+
+    def _text(self, value: bytes | None) -> str:
+        self._take(len(value or b""))
+        return (value or b"").decode(errors="replace")
+
+    def _sets_later_fields(self, table: Any, known: int) -> bool:
+        """Whether a newer schema wrote fields after the first `known`."""
+        vtable = table.Pos - struct.unpack_from("<i", table.Bytes, table.Pos)[0]
+        (size,) = struct.unpack_from("<H", table.Bytes, vtable)
+        later = table.Bytes[vtable + 4 + 2 * known : vtable + size]
+        self._take(len(later))
+        return any(later)
+
+    def _buffer(self, buffer: Any) -> bytes | memoryview:
+        if buffer.Offset() > 1:
+            return np.frombuffer(
+                memoryview(self._content)[buffer.Offset() :], np.uint8, min(buffer.Size(), 2**62)
+            ).data
+        return buffer.DataAsNumpy().data if buffer.DataLength() else b""
+
+    def _aliases(self, signature: Any, side: str) -> dict[str, int]:
+        return (
+            {self._text(entry.Name()): entry.TensorIndex() for entry in self._each(signature, side)}
+            if signature
+            else {}
+        )
+
+    def _tensor(self, tensor: Any, buffers: list[bytes | memoryview]) -> FileTensor:
+        quantization = tensor.Quantization()
+        obstacles = {
+            "state kept between runs": tensor.IsVariable(),
+            "custom quantization": quantization and quantization.DetailsType(),
+            NEWER_FIELD: self._sets_later_fields(tensor._tab, _TENSOR_FIELD_COUNT),
+        }
+        return FileTensor(
+            self._text(tensor.Name()),
+            self._vector(tensor.ShapeAsNumpy),
+            _TYPES.get(tensor.Type(), f"number {tensor.Type()}"),
+            _element(buffers, tensor.Buffer(), "buffer") if tensor.Buffer() else b"",
+            self._vector(quantization.ScaleAsNumpy) if quantization else (),
+            self._vector(quantization.ZeroPointAsNumpy) if quantization else (),
+            quantization.QuantizedDimension() if quantization else 0,
+            self._vector(tensor.ShapeSignatureAsNumpy),
+            tensor.HasRank(),
+            tuple(name for name, present in obstacles.items() if present),
+            self._sparsity(tensor.Sparsity()) if tensor.Sparsity() else None,
+        )
+
+    def _indices(self, kind: int, stored: Any) -> tuple[int, ...]:
+        if not stored or kind not in _INDEX_VECTORS:
+            raise _damaged("a sparse tensor lacks its indices")
+        view = getattr(tflite, _INDEX_VECTORS[kind])()
         view.Init(stored.Bytes, stored.Pos)
-        for name in fields:
-            vector = getattr(view, f"{name}AsNumpy", None)
-            options[name] = _vector(vector) if vector else getattr(view, name)()
-    if kind == "CUSTOM":
-        options = {"CustomCode": custom_code, "CustomOptions": bytes(_vector(operator.CustomOptionsAsNumpy))}
-    obstacles = {
-        "an option from a newer schema": number
-        and _sets_later_fields(stored, len(fields) + _RETIRED_FIELDS.get(table, 0)),
-        "custom options": (kind != "CUSTOM" and operator.CustomOptionsLength())
-        or operator.BuiltinOptions2Type(),
-        "options outside the flatbuffer": operator.LargeCustomOptionsSize(),
-    }
-    return FileOperator(
-        kind,
-        _vector(operator.InputsAsNumpy),
-        _vector(operator.OutputsAsNumpy),
-        table,
-        options,
-        tuple(name for name, present in obstacles.items() if present),
-    )
+        return self._vector(view.ValuesAsNumpy)
+
+    def _sparsity(self, stored: Any) -> Sparsity:
+        levels = [
+            Level(level.DenseSize())
+            if level.Format() == tflite.DimensionType.DENSE
+            else Level(
+                None,
+                self._indices(level.ArraySegmentsType(), level.ArraySegments()),
+                self._indices(level.ArrayIndicesType(), level.ArrayIndices()),
+            )
+            for level in self._each(stored, "DimMetadata")
+        ]
+        return Sparsity(
+            self._vector(stored.TraversalOrderAsNumpy), self._vector(stored.BlockMapAsNumpy), tuple(levels)
+        )
+
+    def _operator(self, operator: Any, codes: list[tuple[str, str]]) -> FileOperator:
+        kind, custom_code = _element(codes, operator.OpcodeIndex(), "operator code")
+        stored = operator.BuiltinOptions()
+        number = operator.BuiltinOptionsType() if stored else tflite.BuiltinOptions.NONE
+        table = _TABLES.get(number, f"number {number}")
+        options: dict[str, Any] = {}
+        if fields := OPTION_FIELDS.get(table, ()):
+            view = getattr(tflite, table)()
+            view.Init(stored.Bytes, stored.Pos)
+            for name in fields:
+                vector = getattr(view, f"{name}AsNumpy", None)
+                options[name] = self._vector(vector) if vector else getattr(view, name)()
+        if kind == "CUSTOM":
+            options = {
+                "CustomCode": custom_code,
+                "CustomOptions": bytes(self._vector(operator.CustomOptionsAsNumpy)),
+            }
+        obstacles = {
+            "an option from a newer schema": number
+            and self._sets_later_fields(stored, len(fields) + _RETIRED_FIELDS.get(table, 0)),
+            "custom options": (kind != "CUSTOM" and operator.CustomOptionsLength())
+            or operator.BuiltinOptions2Type(),
+            "options outside the flatbuffer": operator.LargeCustomOptionsSize(),
+        }
+        return FileOperator(
+            kind,
+            self._vector(operator.InputsAsNumpy),
+            self._vector(operator.OutputsAsNumpy),
+            table,
+            options,
+            tuple(name for name, present in obstacles.items() if present),
+        )

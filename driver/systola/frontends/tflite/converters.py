@@ -8,17 +8,17 @@ import numpy as np
 
 from systola.errors import InputError
 from systola.frontends.tflite import products
-from systola.frontends.tflite.site import Converted, Converter, Site, axis_of, ranked, window_of
+from systola.frontends.tflite.site import Converted, Converter, Site, window_of
 from systola.graph import operators as ops
 from systola.graph.model import Tensor
 from systola.graph.operators import Shape
-from systola.graph.signatures import require
+from systola.graph.signatures.checks import axis_of, check_rank, require
 
 
 def _pool(operator: type[ops.AveragePool2D | ops.MaxPool2D]) -> Callable[[Site], Converted]:
     def convert(site: Site) -> Converted:
         size = site.pair("Filter{}", "Height", "Width")
-        window, shape = window_of(site, size, (1, 1), ranked(site.inputs[0], 4)[3])
+        window, shape = window_of(site, size, (1, 1), check_rank(site.inputs[0], 4)[3])
         return Converted(operator(window, site.activation()), site.inputs, shape)
 
     return convert

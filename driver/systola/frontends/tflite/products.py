@@ -5,19 +5,11 @@ import math
 import numpy as np
 import tflite
 
-from systola.frontends.tflite.site import (
-    Converted,
-    Dynamic,
-    Site,
-    is_same,
-    plain_window,
-    ranked,
-    window_of,
-)
+from systola.frontends.tflite.site import Converted, Dynamic, Site, is_same, plain_window, window_of
 from systola.graph import operators as ops
 from systola.graph.model import Tensor
 from systola.graph.operators import Shape
-from systola.graph.signatures.checks import check_dtype, require
+from systola.graph.signatures.checks import check_dtype, check_rank, require
 
 _TYPES = {
     "int8": (("int8",), ("int32",)),
@@ -57,7 +49,7 @@ def _dynamic_scales(site: Site) -> tuple[float, ...]:
 
 def conv(site: Site) -> Converted:
     _check_weighted(site, *site.inputs)
-    channels, *size, _ = ranked(site.inputs[1], 4)
+    channels, *size, _ = check_rank(site.inputs[1], 4)
     window, shape = window_of(site, size, site.pair("Dilation{}Factor"), channels)
     # LiteRT has one kernel for weights whose scales are all equal, and another for the rest.
     scales, dynamic = set(_dynamic_scales(site)), None
@@ -70,7 +62,7 @@ def conv(site: Site) -> Converted:
 
 def depthwise(site: Site) -> Converted:
     _check_weighted(site, *site.inputs)
-    _, *size, channels = ranked(site.inputs[1], 4)
+    _, *size, channels = check_rank(site.inputs[1], 4)
     window, shape = window_of(site, size, site.pair("Dilation{}Factor"), channels)
     multiplier = site.option("DepthMultiplier")
     require(
@@ -84,7 +76,7 @@ def depthwise(site: Site) -> Converted:
 def dense(site: Site) -> Converted:
     _check_weighted(site, *site.inputs)
     require(not site.option("WeightsFormat"), "has shuffled weights; export them in the default format")
-    channels, depth = ranked(site.inputs[1], 2)
+    channels, depth = check_rank(site.inputs[1], 2)
     leading: Shape = (site.inputs[0].size // depth,)
     if site.option("KeepNumDims"):
         require(site.shape[-1:] == (depth,), f"an input of shape {site.shape} does not end in {depth}")
@@ -103,10 +95,10 @@ def transpose_conv(site: Site) -> Converted:
     if sizes.data is None:
         check_dtype(sizes, "int32")
         require(sizes.size == 4, f"tensor {sizes.name!r} has {sizes.size} values, not 4")
-        shape = ranked(site.outputs[0], 4)
+        shape = check_rank(site.outputs[0], 4)
     else:
         shape = site.integers(0, 4)
-    _, height, width, _ = ranked(weights, 4)
+    _, height, width, _ = check_rank(weights, 4)
     window, _ = plain_window(site, (height, width), (1, 1)).placed(shape[1:3], is_same(site))
     fixed = {sizes.name: shape} if sizes.data is None else {}
     return Converted(

@@ -7,17 +7,25 @@ from dataclasses import replace
 import numpy as np
 
 from systola.errors import InputError
-from systola.frontends.imported import float_model
+from systola.frontends.imported import FLOAT_MARK, float_model
 from systola.frontends.tflite import folding, support
 from systola.frontends.tflite.container import FileOperator, FileTensor, ModelFile
 from systola.frontends.tflite.site import Converted, Converter, Site
 from systola.frontends.tflite.sparsity import densify
-from systola.graph import dynamic
+from systola.graph import dynamic, limits
 from systola.graph.dilation import fold_dilations
 from systola.graph.model import Graph, Node, Quantization, Tensor
 from systola.graph.operators import Shape
 from systola.graph.signatures import output_shapes, require
-from systola.graph.validate import DTYPES, check_shape, check_tensor, check_wiring, place
+from systola.graph.validate import (
+    DTYPES,
+    check_shape,
+    check_sizes,
+    check_tensor,
+    check_wiring,
+    check_work,
+    place,
+)
 
 
 def unique_names(file: ModelFile) -> list[str]:
@@ -37,7 +45,8 @@ def unique_names(file: ModelFile) -> list[str]:
 def to_graph(file: ModelFile, path: str) -> Graph:
     """The error for a file that cannot be read has a line for each problem."""
     unsupported = support.unsupported(file)
-    if any(t.type == "FLOAT32" for t in file.tensors) and not any(map(_quantization, file.tensors)):
+    is_float = any(t.type == "FLOAT32" for t in file.tensors) and not any(map(_quantization, file.tensors))
+    if is_float and file.description != FLOAT_MARK:
         raise InputError("\n".join([float_model(path), *unsupported]))
     reader = _Reader(file)
     notices = [notice for index in file.inputs for notice in reader.bind(index)]
@@ -61,6 +70,8 @@ def to_graph(file: ModelFile, path: str) -> Graph:
         reader.fixed,
     )
     check_wiring(graph)
+    check_sizes(graph)
+    check_work(graph)
     return fold_dilations(graph)
 
 
@@ -95,6 +106,9 @@ class _Reader:
     def __init__(self, file: ModelFile) -> None:
         self.file = file
         self.names = unique_names(file)
+        self.indices = {name: index for index, name in enumerate(self.names)}
+        self.inputs = set(file.inputs)
+        self.allowance = limits.Allowance(file.size)
         self.tensors: dict[int, Tensor] = {}
         self.internal: list[Tensor] = []
         self.fixed: dict[str, Shape] = {}
@@ -107,8 +121,9 @@ class _Reader:
         try:
             yield
         except InputError as error:
-            if error.__cause__:
-                raise  # A user's own code failed, and its traceback must reach them.
+            # A cause is the failure of a user's own code, whose traceback must reach them.
+            if error.__cause__ or self.allowance.is_exceeded:
+                raise
             self.problems.append(str(error))
             self.unknown.update(spoiled)
 
@@ -132,6 +147,7 @@ class _Reader:
                 self.names[index], stored.shape, np.dtype(stored.type.lower()), _quantization(stored)
             )
             if stored.sparsity:
+                self.allowance.spend(tensor.nbytes)
                 content = densify(stored.sparsity, stored.data, tensor.shape, tensor.dtype.itemsize)
                 stored = replace(stored, data=content)
             require(
@@ -171,14 +187,15 @@ class _Reader:
 
     def _has_usable_tensors(self, name: str, operator: FileOperator) -> bool:
         indices = [index for index in (*operator.inputs, *operator.outputs) if index != -1]
+        inputs = set(operator.inputs)
         for index in indices:
             if index not in self.unknown:
                 with self._noting(index), place(name):
-                    (self.tensor if index in operator.inputs else self._declared)(index)
+                    (self.tensor if index in inputs else self._declared)(index)
         return self.unknown.isdisjoint(indices)
 
     def _assume_outputs(self, operator: FileOperator) -> None:
-        for index in set(operator.outputs) - self.unknown - self.tensors.keys():
+        for index in {i for i in operator.outputs if i not in self.unknown and i not in self.tensors}:
             stored = self.file.tensors[index]
             self.unknown.add(index)
             with suppress(InputError):
@@ -216,7 +233,7 @@ class _Reader:
     def _fix(self, converted: Converted) -> None:
         for name, value in converted.fixed.items():
             require(
-                self.names.index(name) in self.file.inputs and self.fixed.setdefault(name, value) == value,
+                self.indices[name] in self.inputs and self.fixed.setdefault(name, value) == value,
                 f"tensor {name!r} must hold constant integers; export with fixed shapes",
             )
 
@@ -234,7 +251,7 @@ class _Reader:
             name, operator, inputs, outputs[0], how.form, how.parts, how.joins_scales
         )
         for tensor in tensors:
-            require(tensor.name not in self.names, f"needs the name {tensor.name!r}; rename that tensor")
+            require(tensor.name not in self.indices, f"needs the name {tensor.name!r}; rename that tensor")
         self.internal += tensors
         return nodes, [outputs[0].shape]
 
@@ -253,6 +270,7 @@ class _Reader:
             f"has {len(indices)} inputs, but takes {' or '.join(map(str, converter.input_counts))}",
         )
         inputs = [self.tensor(index) for index in indices]
+        self.allowance.spend(sum(tensor.nbytes for tensor in inputs if tensor.data is not None))
         for index in operator.outputs:
             if index in self.tensors or self.file.tensors[index].data:
                 raise InputError(f"writes tensor {self.names[index]!r}, which is already in use")

@@ -8,11 +8,15 @@ import tflite
 
 from systola.errors import InputError
 from systola.frontends.tflite.container import names_of
+from systola.graph import limits
 from systola.graph import operators as ops
 from systola.graph.model import Tensor
 from systola.graph.operators import Shape
 from systola.graph.signatures import check_window, require
+from systola.graph.signatures.checks import check_rank
 
+_MOST_AXES = 4 * limits.RANK
+"""In a list of axes, where some may repeat."""
 _ACTIVATIONS = names_of(tflite.ActivationFunctionType)
 
 
@@ -41,6 +45,9 @@ class Site:
         if tensor.data is None or tensor.dtype.name not in ("int32", "int64"):
             raise InputError(f"tensor {tensor.name!r} must hold constant integers; export with fixed shapes")
         require(count in (None, tensor.size), f"tensor {tensor.name!r} has {tensor.size} values, not {count}")
+        require(
+            count or tensor.size <= _MOST_AXES, f"tensor {tensor.name!r} has too many values for its axes"
+        )
         return tuple(tensor.data.ravel().tolist())
 
     def activation(self) -> ops.Activation:
@@ -70,17 +77,6 @@ class Converted:
     """Operands that are not constants, each with the value that was assumed for it."""
 
 
-def axis_of(axis: int, rank: int) -> int:
-    require(-rank <= axis < rank, f"axis {axis} is outside a tensor of {rank} axes")
-    return axis % rank
-
-
-def ranked(tensor: Tensor, rank: int) -> Shape:
-    shape = tensor.shape
-    require(len(shape) == rank, f"tensor {tensor.name!r} has shape {shape}, but must have {rank} axes")
-    return shape
-
-
 def plain_window(site: Site, size: Sequence[int], dilation: tuple[int, int]) -> ops.Window:
     window = ops.Window((size[0], size[1]), site.pair("Stride{}"), dilation)
     check_window(window)
@@ -96,7 +92,7 @@ def is_same(site: Site) -> bool:
 def window_of(
     site: Site, size: Sequence[int], dilation: tuple[int, int], channels: int
 ) -> tuple[ops.Window, Shape]:
-    batch, *image, _ = ranked(site.inputs[0], 4)
+    batch, *image, _ = check_rank(site.inputs[0], 4)
     window, output = plain_window(site, size, dilation).placed(image, is_same(site))
     require(min(output) > 0, f"a window spanning {window.extent} does not fit an image of {tuple(image)}")
     return window, (batch, *output, channels)

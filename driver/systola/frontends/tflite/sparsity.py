@@ -29,6 +29,7 @@ class Sparsity:
 def _axes(sparsity: Sparsity, shape: Shape) -> list[tuple[int, int]]:
     """The length of each axis that the levels name, and its stride in the dense tensor."""
     count = len(shape) + len(sparsity.blocked_axes)
+    require(count <= 2 * len(shape), _DAMAGED)
     require(sorted(sparsity.order) == list(range(count)) and len(sparsity.levels) == count, _DAMAGED)
     axes = [(length, int(np.prod(shape[axis + 1 :]))) for axis, length in enumerate(shape)]
     for axis in sparsity.blocked_axes:
@@ -43,6 +44,7 @@ def _axes(sparsity: Sparsity, shape: Shape) -> list[tuple[int, int]]:
 def densify(sparsity: Sparsity, stored: bytes | memoryview, shape: Shape, itemsize: int) -> bytes:
     """Whatever is not stored is 0."""
     axes, offsets = _axes(sparsity, shape), np.zeros(1, np.int64)
+    most = max([len(stored), *(len(level.segments) for level in sparsity.levels)])
     for axis, level in zip(sparsity.order, sparsity.levels, strict=True):
         length, stride = axes[axis]
         if level.dense_size is None:
@@ -52,7 +54,7 @@ def densify(sparsity: Sparsity, stored: bytes | memoryview, shape: Shape, itemsi
             require(((indices >= 0) & (indices < length)).all(), _DAMAGED)
             offsets = np.repeat(offsets, counts) + indices * stride
         else:
-            require(level.dense_size == length, _DAMAGED)
+            require(level.dense_size == length and len(offsets) * length <= most, _DAMAGED)
             offsets = (offsets[:, None] + np.arange(length) * stride).ravel()
     require(len(stored) == len(offsets) * itemsize, _DAMAGED)
     dense = np.zeros(shape, f"u{itemsize}")

@@ -310,6 +310,7 @@ def pack(file: ModelFile) -> bytes:
         Subgraphs=packer.tables([subgraph]),
         Buffers=packer.tables(buffers),
         SignatureDefs=packer.tables(signatures),
+        Description=packer.builder.CreateString(file.description) if file.description else None,
     )
     packer.builder.Finish(model, IDENTIFIER)
     return bytes(packer.builder.Output())

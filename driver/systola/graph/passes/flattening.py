@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from systola.graph.model import Graph, Node, Tensor
+from systola.graph.names import Names
 from systola.graph.operators import FullyConnected, Reshape, Transpose
 from systola.graph.passes.editing import without_unread
 
 
-def _folded(node: Node, transpose: Node | None, tensors: dict[str, Tensor]) -> Node:
+def _folded(node: Node, transpose: Node | None, tensors: dict[str, Tensor], names: Names) -> Node:
     """Adds the new weights to `tensors`. Float sums depend on their order, so they stay as they are."""
     if not (
         transpose and isinstance(transpose.operator, Transpose) and isinstance(node.operator, FullyConnected)
@@ -25,17 +26,17 @@ def _folded(node: Node, transpose: Node | None, tensors: dict[str, Tensor]) -> N
         return node
     columns = weights.data.reshape(outputs, -1, *(source.shape[axis] for axis in permutation[kept:]))
     data = columns.transpose(0, 1, *np.argsort(permutation[kept:]) + 2).reshape(weights.shape)
-    name = weights.name
-    while name in tensors:
-        name += "'"
+    name = names.fresh(f"{weights.name}'")
     tensors[name] = replace(weights, name=name, data=data, internal=True)
     return replace(node, inputs=(source.name, name, *node.inputs[2:]))
 
 
 def fold_flattenings(graph: Graph) -> Graph:
     producers = {name: node for node in graph.nodes for name in node.outputs}
-    tensors, owners = dict(graph.tensors), graph.owners()
-    nodes = tuple(_folded(node, producers.get(owners[node.inputs[0]]), tensors) for node in graph.nodes)
+    tensors, owners, names = dict(graph.tensors), graph.owners(), Names(graph.tensors)
+    nodes = tuple(
+        _folded(node, producers.get(owners[node.inputs[0]]), tensors, names) for node in graph.nodes
+    )
     return (
         graph
         if nodes == graph.nodes

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from systola.graph.model import Graph, Node, Tensor
+from systola.graph.names import Names
 from systola.graph.operators import Operator, Pad, Pattern, Reshape, Shape, Transpose
 from systola.graph.passes.editing import readers, without_unread
 
@@ -15,16 +16,15 @@ class _Sinker:
     def __init__(self, graph: Graph) -> None:
         self.tensors = dict(graph.tensors)
         self.nodes: list[Node] = []
+        self._names = Names(graph.tensors)
         self._readers = readers(graph)
         self._transposes: dict[str, tuple[Node, Shape]] = {}
 
     def _untransposed(self, tensor: Tensor, permutation: Shape) -> str:
         """A new tensor, which `permutation` takes to `tensor`."""
-        inverse, name = np.argsort(permutation), tensor.name
+        inverse, name = np.argsort(permutation), self._names.fresh(f"{tensor.name}'")
         shape = (1,) * (len(permutation) - len(tensor.shape)) + tensor.shape
         data = None if tensor.data is None else tensor.data.reshape(shape).transpose(inverse).copy()
-        while name in self.tensors:
-            name += "'"
         self.tensors[name] = replace(
             tensor, name=name, shape=tuple(shape[a] for a in inverse), data=data, internal=True
         )

@@ -1,17 +1,17 @@
 """The registry of signatures, and the checks that they are made of."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import singledispatch
 
 import numpy as np
 
 from systola.errors import InputError
+from systola.graph import limits
 from systola.graph import operators as ops
 from systola.graph.model import Tensor
 from systola.graph.operators import Shape
 
-WINDOW_LIMIT = 2**15 - 1
 CODES = ("int8", "uint8")
 ANY_CODES = (*CODES, "int16")
 FLOATS = ("float32", "float16")
@@ -51,15 +51,24 @@ def check_dtype(tensor: Tensor, *allowed: str) -> None:
     )
 
 
-def check_rank(tensor: Tensor, rank: int) -> None:
-    require(
-        len(tensor.shape) == rank,
-        f"tensor {tensor.name!r} has shape {tensor.shape}, but must have {rank} axes",
-    )
+def check_rank(tensor: Tensor, rank: int) -> Shape:
+    shape = tensor.shape
+    require(len(shape) == rank, f"tensor {tensor.name!r} has shape {shape}, but must have {rank} axes")
+    return shape
 
 
 def check_axis(axis: int, rank: int) -> None:
     require(0 <= axis < rank, f"axis {axis} is outside a tensor of {rank} axes")
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """A negative one counts from the end."""
+    check_axis(axis + rank if -rank <= axis < 0 else axis, rank)
+    return axis % rank
+
+
+def check_resampled(lengths: Iterable[int]) -> None:
+    limits.check_count(max(lengths, default=0), limits.RESAMPLED_LENGTH, "elements along a resampled axis")
 
 
 def check_alike(*tensors: Tensor, dtypes: Sequence[str]) -> None:
@@ -99,8 +108,8 @@ def check_window(window: ops.Window) -> None:
     for name, lowest in (("size", 1), ("stride", 1), ("dilation", 1), ("padding", 0)):
         pair = getattr(window, name)
         require(
-            lowest <= min(pair) and max(pair) <= WINDOW_LIMIT,
-            f"window {name} {pair} is outside the limits of {lowest} to {WINDOW_LIMIT}",
+            lowest <= min(pair) and max(pair) <= limits.WINDOW,
+            f"window {name} {pair} is outside the limits of {lowest} to {limits.WINDOW}",
         )
 
 

@@ -16,6 +16,7 @@ from systola.graph.signatures.checks import (
     check_counts,
     check_dtype,
     check_rank,
+    check_resampled,
     output_shapes,
     quantized_like,
     require,
@@ -128,18 +129,17 @@ def _unpack(operator: ops.Unpack, inputs: Tensors, outputs: Tensors) -> list[Sha
 
 
 @output_shapes.register
-def _resize(operator: ops.ResizeNearestNeighbor, inputs: Tensors, outputs: Tensors) -> list[Shape]:
-    image, _ = unary(inputs, outputs, NUMBERS)
-    check_rank(image, 4)
-    return [(image.shape[0], *operator.size, image.shape[3])]
-
-
-@output_shapes.register
-def _bilinear(operator: ops.ResizeBilinear, inputs: Tensors, outputs: Tensors) -> list[Shape]:
-    image, _ = unary(inputs, outputs, REALS)
-    check_rank(image, 4)
-    require(not (operator.align_corners and operator.half_pixel_centers), "aligns both corners and centres")
-    return [(image.shape[0], *operator.size, image.shape[3])]
+def _resize(
+    operator: ops.ResizeNearestNeighbor | ops.ResizeBilinear, inputs: Tensors, outputs: Tensors
+) -> list[Shape]:
+    bilinear = isinstance(operator, ops.ResizeBilinear)
+    batch, _, _, channels = check_rank(unary(inputs, outputs, REALS if bilinear else NUMBERS)[0], 4)
+    require(
+        not (bilinear and operator.align_corners and operator.half_pixel_centers),
+        "aligns both corners and centres",
+    )
+    check_resampled(operator.size)
+    return [(batch, *operator.size, channels)]
 
 
 @output_shapes.register

@@ -9,7 +9,7 @@ import onnx
 from onnx import helper, numpy_helper
 
 from systola.frontends.onnx import file
-from systola.quantizer.source import Names
+from systola.graph.names import Names
 
 
 def attributes(node: onnx.NodeProto) -> dict[str, Any]:
@@ -35,6 +35,8 @@ class Draft:
         graph = model.graph
         self._model = model
         self.nodes: list[onnx.NodeProto] = []
+        self.producers: dict[str, int] = {}
+        """Each tensor's place among the nodes."""
         self.constants = {tensor.name: file.array_of(tensor) for tensor in graph.initializer}
         self.types = {v.name: v.type.tensor_type for v in (*graph.value_info, *graph.input, *graph.output)}
         self.readers = Counter(
@@ -58,10 +60,12 @@ class Draft:
         self.constants[name] = data
         return name
 
+    def append(self, node: onnx.NodeProto) -> None:
+        self.producers |= dict.fromkeys(node.output, len(self.nodes))
+        self.nodes.append(node)
+
     def add(self, op: str, inputs: Sequence[str], output: str, **options: Any) -> str:
-        self.nodes.append(
-            helper.make_node(op, inputs, [output], self.names.fresh(f"{output}_{op}"), **options)
-        )
+        self.append(helper.make_node(op, inputs, [output], self.names.fresh(f"{output}_{op}"), **options))
         return output
 
     def model(self) -> onnx.ModelProto:

@@ -22,7 +22,7 @@ def fold(model: onnx.ModelProto) -> onnx.ModelProto:
                 f"{node.name or node.op_type}: its constants do not fit each other: {error}"
             ) from None
         if not done:
-            draft.nodes.append(node)
+            draft.append(node)
     return draft.model()
 
 
@@ -52,7 +52,7 @@ def _dense(draft: Draft, node: onnx.NodeProto) -> bool:
         return False
     weights = (weights if options.get("transB") else weights.T) * options.get("alpha", 1)
     inputs = _weighted(draft, node, weights, np.broadcast_to(bias[0], len(weights)))
-    draft.nodes.append(helper.make_node("Gemm", inputs, node.output, node.name, transB=1))
+    draft.append(helper.make_node("Gemm", inputs, node.output, node.name, transB=1))
     return True
 
 
@@ -72,22 +72,22 @@ def _batch_norm(draft: Draft, node: onnx.NodeProto) -> bool:
     gain, offset, mean, variance = constants
     gain = gain / np.sqrt(variance + options.get("epsilon", 1e-5))
     offset = offset - mean * gain
-    for index, producer in enumerate(draft.nodes):
-        if source not in producer.output or draft.readers[source] > 1:
-            continue
+    if (index := draft.producers.get(source)) is not None and draft.readers[source] == 1:
+        producer = draft.nodes[index]
         if (axis := channel_axis(producer)) is not None and (own := _constants(draft, producer)):
             weights = np.moveaxis(np.moveaxis(own[0], axis, -1) * gain, -1, axis)
             inputs = _weighted(draft, producer, weights, sum(own[1:]) * gain + offset)
             draft.nodes[index] = rewired(producer, inputs, node.output[:1])
+            draft.producers[node.output[0]] = index
             return True
     if (rank := draft.rank(source)) > 2:
         inputs = _weighted(draft, node, gain.reshape(-1, *[1] * (rank - 1)), offset)
         layer = {"group": len(gain), "kernel_shape": [1] * (rank - 2)}
-        draft.nodes.append(helper.make_node("Conv", inputs, node.output[:1], node.name, **layer))
+        draft.append(helper.make_node("Conv", inputs, node.output[:1], node.name, **layer))
     elif rank == 2:
         _, gains, offsets = _weighted(draft, node, gain, offset)
         scaled = draft.add("Mul", [source, gains], draft.names.fresh(f"{source}_scaled"))
-        draft.nodes.append(helper.make_node("Add", [scaled, offsets], node.output[:1], node.name))
+        draft.append(helper.make_node("Add", [scaled, offsets], node.output[:1], node.name))
     return rank >= 2
 
 
@@ -99,7 +99,7 @@ def _spatial_mean(draft: Draft, node: onnx.NodeProto) -> bool:
         return False
     keeps_axes, output = options.get("keepdims", 1), node.output[0]
     pooled = output if keeps_axes else draft.names.fresh(f"{output}_pooled")
-    draft.nodes.append(helper.make_node("GlobalAveragePool", node.input[:1], [pooled], node.name))
+    draft.append(helper.make_node("GlobalAveragePool", node.input[:1], [pooled], node.name))
     if not keeps_axes:
         draft.add("Flatten", [pooled], output)
     return True
@@ -111,7 +111,7 @@ def _division(draft: Draft, node: onnx.NodeProto) -> bool:
     if not constants or not constants[0].all():
         return False
     factor = draft.constant(f"{node.input[1]}_inverse", np.asarray(1 / constants[0], np.float32))
-    draft.nodes.append(helper.make_node("Mul", [node.input[0], factor], node.output, node.name))
+    draft.append(helper.make_node("Mul", [node.input[0], factor], node.output, node.name))
     return True
 
 

@@ -1,16 +1,24 @@
 """From a float .onnx file to a model with fixed shapes and as few operators as it takes."""
 
+import graphlib
+import math
 from pathlib import Path
+from typing import Any
 
 import onnx
+import onnx.inliner
 
-from systola.frontends.onnx import file
+from systola.errors import InputError
+from systola.frontends.imported import FLOAT_MARK
+from systola.frontends.onnx import file, reader
+from systola.graph import limits
 from systola.graph.model import Graph, Tensor
+from systola.graph.names import Names
 from systola.graph.signatures import require
 from systola.graph.validate import check_shape, place
 from systola.quantizer.onnx.folding import fold
 from systola.quantizer.onnx.running import refusing, simplified
-from systola.quantizer.source import FLOAT_MARK, QUANTIZED_ALREADY, Names
+from systola.quantizer.source import QUANTIZED_ALREADY
 
 _OPSET, _IR_VERSION = 13, 7
 """The first in which DequantizeLinear takes a scale for each channel."""
@@ -20,26 +28,88 @@ _INPUT_TYPES = ("float32", "int8", "uint8", "int16", "int32", "int64")
 def load(path: Path, content: bytes) -> tuple[onnx.ModelProto, Graph]:
     """The model, and a graph without nodes that has its interface."""
     model = file.load(path, content)
-    names = [text for n in model.graph.node for text in (n.name, n.op_type, n.domain, *n.input, *n.output)]
-    names += [value.name for value in (*model.graph.input, *model.graph.output)]
-    require(all(isinstance(text, str) for text in names), "a name is not text; the file is damaged")
+    allowance = limits.Allowance(model.ByteSize())
+    model = _inlined(model, allowance)
     for node in model.graph.node:
         is_integer = node.op_type.startswith("QLinear") or node.op_type.endswith(("Integer", "uantizeLinear"))
+        # The mark may also be a tensor's name.
         require(not is_integer or FLOAT_MARK in node.output, QUANTIZED_ALREADY)
-        require(
-            not any(entry.HasField("g") for entry in node.attribute),
-            f"{node.name or node.op_type}: has a subgraph; export the model without control flow",
-        )
     interface = _bind(model.graph)
     model.ir_version = max(model.ir_version, _IR_VERSION)
     if any(entry.domain in ("", "ai.onnx") and entry.version < _OPSET for entry in model.opset_import):
         with refusing(f"cannot convert the model to opset {_OPSET}; export it with that or a later one"):
             model = onnx.version_converter.convert_version(model, _OPSET)
-    model = _inferred(fold(_inferred(simplified(_inferred(model)))))
-    labels = Names(())
+    model = _inferred(fold(_simplified(_inferred(model), allowance)))
+    _check_supported(model.graph)
+    computed = sum(tensor.nbytes for tensor in interface.tensors.values()) + sum(_sizes(model).values())
+    limits.check_count(computed, limits.COMPUTED_BYTES, "bytes of inputs and computed tensors")
+    labels = Names()
     for index, node in enumerate(model.graph.node):
         node.name = labels.fresh(node.name or f"{node.op_type.lower()}_{index}")
     return model, interface
+
+
+def _callee(node: onnx.NodeProto) -> object:
+    return node.domain, node.op_type, node.overload
+
+
+def _inlined(model: onnx.ModelProto, allowance: limits.Allowance) -> onnx.ModelProto:
+    """Without functions. They can call each other many times, so their size is worked out first."""
+    functions: dict[object, Any] = {(f.domain, f.name, f.overload): f.node for f in model.functions}
+    require(len(functions) == len(model.functions), "two functions have the same name; the file is damaged")
+    for node in (*model.graph.node, *(node for nodes in functions.values() for node in nodes)):
+        require(
+            not any(entry.HasField("g") or entry.graphs for entry in node.attribute),
+            f"{node.name or node.op_type}: has a subgraph; export the model without control flow",
+        )
+    if not functions:
+        return model
+    bodies = functions | {None: model.graph.node}
+    calls = {key: list(map(_callee, nodes)) for key, nodes in bodies.items()}
+    counts: dict[object, int] = {}
+    try:
+        for key in filter(calls.__contains__, graphlib.TopologicalSorter(calls).static_order()):
+            counts[key] = sum(counts.get(called) or 1 for called in calls[key])
+            limits.check_count(counts[key], limits.OPERATORS, "operators")
+    except graphlib.CycleError:
+        raise InputError("the model's functions call each other in a cycle") from None
+    callers = [node for node in model.graph.node if _callee(node) in functions]
+    copied = [*callers, *(part for own in model.functions for part in (*own.node, *own.attribute_proto))]
+    largest = max((part.ByteSize() for part in copied), default=0)
+    allowance.spend(largest * sum(counts[_callee(node)] for node in callers))
+    with refusing("cannot inline the model's functions"):
+        return onnx.inliner.inline_local_functions(model)
+
+
+def _simplified(model: onnx.ModelProto, allowance: limits.Allowance) -> onnx.ModelProto:
+    """Small constants are folded first, as they tell the shapes of the large ones, which are counted."""
+    model = _inferred(simplified(model, max(allowance.limit // len(model.graph.node), 1)))
+    known, sizes = {tensor.name for tensor in model.graph.initializer}, _sizes(model)
+    for node in model.graph.node:
+        if known.issuperset(filter(None, node.input)):
+            known.update(node.output)
+    allowance.spend(remaining := sum(size for name, size in sizes.items() if name in known))
+    return _inferred(simplified(model, remaining)) if remaining else model
+
+
+def _check_supported(graph: onnx.GraphProto) -> None:
+    problems = reader.unsupported_operators(graph)
+    require(not problems, "\n".join(problems))
+
+
+def _sizes(model: onnx.ModelProto) -> dict[str, int]:
+    """The bytes of each result. One whose shape depends on values could ask for any number."""
+    graph, sizes = model.graph, {}
+    types = {value.name: value.type.tensor_type for value in (*graph.value_info, *graph.output)}
+    for name in (name for node in graph.node for name in node.output if name):
+        own = types.get(name)
+        if not (own and own.HasField("shape") and all(axis.HasField("dim_value") for axis in own.shape.dim)):
+            _check_supported(graph)
+            raise InputError(f"the shape of tensor {name!r} is unknown; export the model with fixed shapes")
+        with place(f"tensor {name!r}"):
+            itemsize = file.dtype_of(own.elem_type).itemsize
+        sizes[name] = math.prod(axis.dim_value for axis in own.shape.dim) * itemsize
+    return sizes
 
 
 def _inferred(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -57,21 +127,17 @@ def _bind(graph: onnx.GraphProto) -> Graph:
     constants = {tensor.name for tensor in graph.initializer}
     inputs = [value for value in graph.input if value.name not in constants]
     require(inputs, "the model has no input")
-    tensors, notices = {}, []
+    tensors = {}
+    notices: list[str] = []
     for value in inputs:
         with place(f"input {value.name!r}"):
             declared = value.type.tensor_type
-            axes, dtype = declared.shape.dim, file.dtype_of(declared.elem_type)
+            dtype, shape = file.dtype_of(declared.elem_type), file.input_shape(value, notices)
             require(dtype.name in _INPUT_TYPES, f"has the type {dtype}; export the model in float32")
-            require(
-                declared.HasField("shape") and all(axis.dim_value > 0 for axis in axes[1:]),
-                "only the batch size may be free; export the model with a fixed input shape",
-            )
-            if axes and axes[0].dim_value <= 0:
-                axes[0].dim_value = 1
-                notices.append(f"input {value.name!r} has a free batch size, which is bound to 1")
-            tensors[value.name] = Tensor(value.name, tuple(axis.dim_value for axis in axes), dtype)
-            check_shape(tensors[value.name].shape)
+            check_shape(shape)
+            for axis, length in zip(declared.shape.dim, shape, strict=True):
+                axis.dim_value = length
+            tensors[value.name] = Tensor(value.name, shape, dtype)
     del graph.input[:]
     graph.input.extend(inputs)
     for axis in (axis for value in graph.output for axis in value.type.tensor_type.shape.dim):

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from systola.frontends.imported import FLOAT_MARK
 from systola.frontends.onnx import reader
 from systola.graph.validate import place
 from systola.quant.modes import Mode
@@ -17,7 +18,7 @@ from systola.quantizer.onnx.draft import Draft, kind, rewired
 from systola.quantizer.onnx.folding import channel_axis
 from systola.quantizer.onnx.loading import load
 from systola.quantizer.onnx.running import Probe
-from systola.quantizer.source import FLOAT_MARK, Quantized, Tensors
+from systola.quantizer.source import Quantized, Tensors
 
 _JOINING = ("Add", "Concat", "MatMul", "Mul", "Sub")
 """All their inputs are values. Of any other operator's, only the first is."""
@@ -98,7 +99,7 @@ class _Rewriter:
         self, model: onnx.ModelProto, formats: Mapping[str, Format], mode: Mode, integer_io: bool
     ) -> None:
         self.draft, self.formats, self.mode = Draft(model), formats, mode
-        self.outputs = [value.name for value in model.graph.output]
+        self.outputs = dict.fromkeys(value.name for value in model.graph.output)
         inputs = [value.name for value in model.graph.input]
         self.integer_ports = formats.keys() & {*inputs, *self.outputs} if integer_io else set()
         self.layers: list[Layer] = []
@@ -119,7 +120,7 @@ class _Rewriter:
                 inputs[1:], deviation = self._weights(node)
             renamed = self.integer_ports if is_float else self.outputs
             outputs = [self.draft.names.fresh(f"{n}_float") if n in renamed else n for n in node.output]
-            self.draft.nodes.append(rewired(node, inputs, outputs))
+            self.draft.append(rewired(node, inputs, outputs))
             for name, own in zip(node.output, outputs, strict=True):
                 if is_float:
                     self.floats[name] = own
@@ -134,10 +135,9 @@ class _Rewriter:
     def finish(self) -> onnx.ModelProto:
         for name in filter(self.formats.__contains__, self.outputs):
             (self._codes if name in self.integer_ports else self.real)(name)
-        if not self.codes:
-            mark = self._constants(FLOAT_MARK, np.ones(1, np.float32), np.zeros(1, np.int8))
-            self.draft.add("DequantizeLinear", [mark[1], *mark], self.draft.names.fresh(FLOAT_MARK))
         model = self.draft.model()
+        if not self.codes and not any(entry.key == FLOAT_MARK for entry in model.metadata_props):
+            model.metadata_props.add(key=FLOAT_MARK, value="1")
         for value in (*model.graph.input, *model.graph.output):
             if value.name in self.integer_ports:
                 value.type.tensor_type.elem_type = helper.np_dtype_to_tensor_dtype(code_type(self.mode))

@@ -24,27 +24,34 @@ def refusing(what: str) -> Iterator[None]:
         raise InputError(f"{what}: {' '.join(str(error).split())[:400]}") from None
 
 
-def _session(model: onnx.ModelProto, optimized: Path | None = None) -> onnxruntime.InferenceSession:
+def _session(
+    model: onnx.ModelProto, optimized: Path | None = None, folded_bytes: int = 1
+) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = _FATAL_ONLY
     options.graph_optimization_level = _LEVELS.ORT_ENABLE_BASIC if optimized else _LEVELS.ORT_DISABLE_ALL
     options.optimized_model_filepath = str(optimized or "")
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.add_session_config_entry("session.load_model_format", "ONNX")
+    options.add_session_config_entry(
+        "optimization.constant_folding_max_output_size_in_bytes", str(folded_bytes)
+    )
     with refusing("ONNX Runtime refuses the model"):
         return onnxruntime.InferenceSession(
             model.SerializeToString(), options, ["CPUExecutionProvider"], enable_fallback=0
         )
 
 
-def simplified(model: onnx.ModelProto) -> onnx.ModelProto:
+def simplified(model: onnx.ModelProto, folded_bytes: int) -> onnx.ModelProto:
     """With constants and shape arithmetic folded, and biases and pads joined to their layers.
 
-    The basic level of optimization keeps to standard operators.
+    The basic level of optimization keeps to standard operators. No node with more than `folded_bytes` of
+    results is folded.
     """
     with tempfile.TemporaryDirectory(prefix="systola-") as folder:
         path = Path(folder, "model.onnx")
-        _session(model, path)
-        result = onnx.load(path)
+        _session(model, path, folded_bytes)
+        result = onnx.load(path, load_external_data=False)
     domains = {"", *(node.domain for node in result.graph.node)}
     used = [entry for entry in result.opset_import if entry.domain in domains]
     del result.opset_import[:]

@@ -1,0 +1,76 @@
+"""Computes a large node in pieces, as a kernel needs tens of bytes for each element that it works on."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from systola.golden.kernel import Call
+from systola.graph import limits
+from systola.graph import operators as ops
+from systola.graph.custom import Custom
+
+PIECE = 2**20
+"""In elements."""
+
+_Windowed = (
+    ops.Conv2D | ops.DepthwiseConv2D | ops.TransposeConv | ops.AveragePool2D | ops.MaxPool2D | ops.MeanPool2D
+)
+_Kernel = Callable[[ops.Operator, Call], list[np.ndarray]]
+
+
+def _load(operator: ops.Operator, call: Call) -> tuple[int, Sequence[int]]:
+    """How many elements the kernel widens, and the output's axes along which it can be cut."""
+    source, shape = call.input.shape, call.output.shape
+    axes, largest = range(len(shape)), max(call.input.size, call.output.size)
+    match operator:
+        case Custom():
+            return 0, ()
+        case _ if isinstance(operator, _Windowed):
+            return math.prod(shape[:3]) * max(shape[3], source[3]), (0, 1, 2)
+        case _ if operator.PATTERN <= ops.Pattern.BROADCAST:
+            return call.output.size, axes
+        case ops.ResizeBilinear() | ops.Interpolate():
+            return call.output.size, (0, 3)
+        case ops.Softmax() | ops.ScaledSoftmax() | ops.FullyConnected():
+            return largest, axes[:-1] if source[:-1] == shape[:-1] else ()
+        case ops.BatchMatMul():
+            return max(largest, call.inputs[1].size), axes[:-2]
+        case ops.DynamicQuantize() | ops.DynamicRescale():
+            return largest, ()
+        case ops.Mean():
+            return call.output.size if call.input.quantization else largest, ()
+    return 0, ()
+
+
+def _piece(operator: ops.Operator, call: Call, axis: int, start: int, stop: int) -> tuple[ops.Operator, Call]:
+    shape, values = list(call.output.shape), list(call.values)
+    if isinstance(operator, _Windowed) and axis:
+        window, padding = operator.window, list(operator.window.padding)
+        padding[axis - 1] += start * (
+            1 if isinstance(operator, ops.TransposeConv) else -window.stride[axis - 1]
+        )
+        operator = replace(operator, window=replace(window, padding=(padding[0], padding[1])))
+    else:
+        has_weights = isinstance(operator, _Windowed | ops.FullyConnected)
+        for index, value in enumerate(values[: 1 if has_weights else None]):
+            if (own := axis + value.ndim - len(shape)) >= 0 and value.shape[own] > 1:
+                values[index] = value[(slice(None),) * own + (slice(start, stop),)]
+    shape[axis] = stop - start
+    inputs = [replace(tensor, shape=value.shape) for tensor, value in zip(call.inputs, values, strict=True)]
+    outputs = [replace(call.output, shape=tuple(shape))]
+    return operator, replace(call, values=values, inputs=inputs, outputs=outputs)
+
+
+def in_pieces(compute: _Kernel, operator: ops.Operator, call: Call) -> list[np.ndarray]:
+    """Each output, in its own type and shape."""
+    (load, axes), shape = _load(operator, call), call.output.shape
+    axis = next((axis for axis in axes if shape[axis] > 1), None)
+    if load <= PIECE or axis is None:
+        limits.check_count(load, limits.WIDENED_ELEMENTS, "elements that the host must compute at once")
+        outputs = zip(compute(operator, call), call.outputs, strict=True)
+        return [np.array(output, tensor.dtype, order="C").reshape(tensor.shape) for output, tensor in outputs]
+    length, step = shape[axis], max(shape[axis] * PIECE // load, 1)
+    pieces = (_piece(operator, call, axis, at, min(at + step, length)) for at in range(0, length, step))
+    return [np.concatenate([in_pieces(compute, *piece)[0] for piece in pieces], axis)]

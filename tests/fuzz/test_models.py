@@ -1,0 +1,122 @@
+"""Whatever is wrong with a model file, it compiles and runs, or quantizes, or is refused."""
+
+import functools
+import logging
+
+import pytest
+
+import systola
+from support import model_seeds
+from support.fuzzing import assert_ends_well, damaged
+from support.model_damage import damaged_onnx, damaged_tflite, packed, pick, store_sparsely, unpacked
+from support.oracles import require_framework
+from support.random_graphs import random_graph
+from support.tflite_builder import random_feeds, write_tflite
+from systola import quantizer
+from systola.frontends import read_model
+from systola.frontends.onnx.folding import FOLDED
+from systola.frontends.onnx.reader import CONVERTERS
+from systola.frontends.tflite import container, converters, folding
+from systola.graph.validate import validate
+from systola.quant import Mode
+from systola.quant.arithmetic import Arithmetic
+
+MOST_WORK = 2**22
+"""A sound model that asks for more elements or products is only read, as its time is no sign of a hang."""
+MODES = [Mode.PER_CHANNEL, Mode.PER_TENSOR | Mode.ASYMMETRIC, Mode.SYMMETRIC | Mode.PAIRWISE, Mode.NONE]
+
+
+@pytest.fixture(scope="module")
+def seeds(tmp_path_factory):
+    """The contents of sound files, by suffix and by whether they are quantized."""
+    require_framework("onnxruntime")
+    scratch = tmp_path_factory.mktemp("seeds") / "model"
+    pruned, *others = model_seeds.quantized_tflite(scratch)
+    networks = [write_tflite(random_graph(seed)) for seed in range(6)]
+    return {
+        (".tflite", True): [*[packed(store_sparsely(unpacked(pruned), 1))] * 8, *others, *networks],
+        (".tflite", False): model_seeds.float_tflite(scratch),
+        (".onnx", True): model_seeds.quantized_onnx(),
+        (".onnx", False): model_seeds.float_onnx(),
+    }
+
+
+@pytest.fixture(autouse=True)
+def no_notices(caplog):
+    caplog.set_level(logging.ERROR, "systola")
+
+
+@pytest.fixture(autouse=True)
+def few_commands(monkeypatch):
+    """The most that a program may have take minutes to make."""
+    monkeypatch.setattr("systola.compiler.pipeline.COMMAND_LIMIT", 2**15)
+
+
+def is_small(graph):
+    return sum(t.size for t in graph.tensors.values()) + sum(map(graph.macs, graph.nodes)) <= MOST_WORK
+
+
+def run(path, rng):
+    graph = read_model(path)
+    validate(graph)
+    if is_small(graph):
+        arithmetic = pick(rng, [None, None, *Arithmetic.names()])
+        program = systola.compile(path, pick(rng, ["tiny", "small"]), arithmetic=arithmetic)
+        systola.InferenceSession(program, backend="golden").run(None, random_feeds(graph))
+
+
+def quantize(path, rng):
+    source, mode = quantizer.open_float(path), pick(rng, MODES)
+    if is_small(source.interface):
+        integer_io = mode != Mode.NONE and bool(rng.integers(2))
+        result = quantizer.quantize(source, [random_feeds(source.interface)], mode, integer_io)
+        path.write_bytes(result.content())
+        read_model(path)
+
+
+def content_of(seed):
+    return seed if isinstance(seed, bytes) else seed.SerializeToString()
+
+
+def test_the_seeds_hold_every_operator_that_is_read(seeds):
+    kinds = {o.kind for content in seeds[".tflite", True] for o in container.unpack(content).operators}
+    assert kinds == {*converters.CONVERTERS, *folding.CONVERTERS}
+    assert {node.op_type for model in seeds[".onnx", True] for node in model.graph.node} == {
+        *CONVERTERS,
+        *FOLDED,
+    }
+
+
+@pytest.mark.parametrize("suffix", [".tflite", ".onnx"])
+def test_the_seeds_are_sound(seeds, suffix, tmp_path):
+    path = tmp_path / f"model{suffix}"
+    for quantized, read in ((True, read_model), (False, quantizer.open_float)):
+        for seed in seeds[suffix, quantized]:
+            path.write_bytes(content_of(seed))
+            assert read(path)
+
+
+@pytest.mark.parametrize(
+    ("suffix", "use", "level", "cases"),
+    [
+        (".tflite", run, "bytes", 300),
+        (".tflite", run, "fields", 400),
+        (".onnx", run, "bytes", 400),
+        (".onnx", run, "fields", 500),
+        (".tflite", quantize, "bytes", 100),
+        (".tflite", quantize, "fields", 150),
+        (".onnx", quantize, "bytes", 150),
+        (".onnx", quantize, "fields", 150),
+    ],
+)
+def test_a_damaged_model_gives_a_result_or_a_refusal(seeds, suffix, use, level, cases, tmp_path):
+    path, own = tmp_path / f"model{suffix}", seeds[suffix, use is run]
+    in_fields = damaged_tflite if suffix == ".tflite" else functools.partial(damaged_onnx, others=own)
+
+    def attempt(rng):
+        seed = pick(rng, own)
+        path.write_bytes(damaged(content_of(seed), rng) if level == "bytes" else in_fields(seed, rng=rng))
+        use(path, rng)
+
+    results, refusals = assert_ends_well(attempt, cases)
+    assert results and refusals
