@@ -1,6 +1,6 @@
 """Classifies a photo with ResNet-50 on the RTL, and checks every logit against PyTorch's QNNPACK engine.
 
-    pip install ".[examples]"
+    pip install -e ".[examples]"
     python examples/resnet50.py PHOTO --labels imagenet_labels.txt
 
 The weights are timm/resnet50.a1_in1k, about 100 MB from Hugging Face. The simulation takes minutes;

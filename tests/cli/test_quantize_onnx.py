@@ -27,7 +27,7 @@ MODES = [
 @pytest.fixture(scope="module", autouse=True)
 def needs_onnx():
     if onnx is None:
-        unavailable('needs the onnx extra: pip install ".[onnx]"')
+        unavailable('needs the onnx extra: pip install -e ".[onnx]"')
 
 
 @pytest.fixture(scope="module")
@@ -37,7 +37,7 @@ def exported(tmp_path_factory):
         import torch
         from torch import nn
     except ImportError:
-        unavailable('needs the torch extra: pip install ".[torch]"')
+        unavailable('needs the torch extra: pip install -e ".[torch]"')
 
     class Network(nn.Module):
         def __init__(self):

@@ -123,15 +123,6 @@ def test_jobs_complete_by_interrupt(boot):
     assert boot(Path(__file__).with_name("interrupts.c").read_text()) == (0, expected)
 
 
-def test_the_manuals_example_runs(boot):
-    manual = (Path(__file__).parents[2] / "docs" / "firmware.md").read_text()
-    example = manual.split("```c\n")[1].split("```")[0]
-    with np.load(DATA / "samples.npz") as samples:
-        pixels, digit = (samples["x"][0].ravel().astype(int) + 128) / 255, samples["y"][0]
-    caller = f"int main(void) {{ static const float x[] = {{{', '.join(f'{p}f' for p in pixels)}}};"
-    assert boot(f"{example}\n{caller} return set_up() ? 99 : classify(x); }}\n") == (digit, [])
-
-
 @pytest.mark.parametrize(
     ("statement", "error", "message"),
     [

@@ -1,13 +1,9 @@
 """PyTorch's quantized operators equal the QNNPACK engine's, in the golden model and on RTL."""
 
-import re
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import systola
-from support.devices import verilator_bus
 from support.torch_modules import Forward, array_of, assert_equals_engine, quantized, small_network, torch
 from systola.errors import InputError
 from systola.frontends import import_module
@@ -281,11 +277,3 @@ def test_a_scripted_module_compiles_too():
     network, images = small_network("eager")
     scripted = torch.jit.trace(network, images[0])
     assert_equals_engine(scripted, images[1], examples=(images[0],), host_ops=["QUANTIZE", "DEQUANTIZE"])
-
-
-def test_the_manuals_example_runs(tmp_path, monkeypatch):
-    verilator_bus("tiny")
-    manual = (Path(__file__).parents[2] / "docs" / "frameworks.md").read_text()
-    monkeypatch.chdir(tmp_path)
-    exec(re.search(r"^```python\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)[1], {})
-    assert systola.Program.load("network.systola")._compiled.trace

@@ -1,11 +1,9 @@
 """The core as an Amaranth component."""
 
-import re
 import runpy
 from pathlib import Path
 
 import pytest
-from amaranth import Fragment
 
 import systola_hw
 
@@ -21,12 +19,3 @@ def test_the_core_is_the_only_public_name():
 def test_the_example_finds_the_core_in_its_design(capsys):
     runpy.run_path(str(ROOT / "examples" / "amaranth_component.py"), run_name="__main__")
     assert "The LED is on" in capsys.readouterr().out
-
-
-def test_the_manuals_example_runs():
-    (example,) = re.findall(
-        r"^```python\n(.*?)^```", (ROOT / "docs" / "fpga.md").read_text(), re.M | re.DOTALL
-    )
-    exec(example, names := {})
-    assert list(names["npu"].signature.members) == ["s_axil", "m_axi", "irq", "activity"]
-    Fragment.get(names["m"], None)

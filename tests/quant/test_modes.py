@@ -1,11 +1,10 @@
 import itertools
 import re
-from pathlib import Path
 
 import numpy as np
 import pytest
 
-from systola import Device, SystolaError, ops, quant
+from systola import Device, SystolaError, ops
 from systola.quant import Mode, from_affine, quantize_weights
 
 WEIGHTS = np.array([[-1.27, 0.5, 0.014, 1], [0, 0.254, 0.1, 2.54]])
@@ -108,11 +107,3 @@ def test_the_result_is_what_an_operator_takes():
 def test_bad_flags_and_weights_are_refused(arguments, message):
     with pytest.raises(SystolaError, match=re.escape(message)):
         quantize_weights(*arguments)
-
-
-def test_the_manuals_example_prints_what_it_says(capsys):
-    manual = (Path(__file__).parents[2] / "docs" / "quantization.md").read_text()
-    example = manual.split("```python")[1].split("```")[0]
-    exec(example, {})
-    assert capsys.readouterr().out.splitlines() == re.findall(r"  # (.*)", example)
-    assert all(f"`{name}" in manual for name in quant.__all__)

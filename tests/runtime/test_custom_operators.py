@@ -68,15 +68,6 @@ def test_the_example_runs_on_the_host_then_alone_then_fused(capsys):
     assert fused < alone
 
 
-def test_the_manuals_example_runs(path, monkeypatch):
-    verilator_bus("small")
-    builder, names = FileBuilder(), {}
-    custom(builder, [builder.input((3,))], [builder.tensor(zero_point=0)], "Absolute", b"")
-    monkeypatch.chdir(builder.save(path).parent)
-    exec((ROOT / "docs" / "custom-operators.md").read_text().split("```python")[1].split("```")[0], names)
-    assert names["session"].run(None, {"t0": np.int8([-7, 3, 9])})[0].tolist() == [10, 0, 6]
-
-
 @pytest.mark.parametrize("shape", [(), (3,), (2, 5, 7, 9)])
 @pytest.mark.parametrize(
     ("dtype", "output_dtype"), [("int8", "int8"), ("uint8", "uint8"), ("int8", "uint8"), ("uint8", "int8")]

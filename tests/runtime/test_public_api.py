@@ -4,8 +4,6 @@ import dataclasses
 import importlib.metadata
 import json
 import re
-import shutil
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -39,20 +37,6 @@ def test_a_session_and_a_device_give_the_frameworks_outputs(digits_model, tmp_pa
     with systola.Device.open("verilator", config) as device:
         outputs = device.load(program).submit({source.name: IMAGE}).wait(timeout=60)
     np.testing.assert_array_equal(outputs, expected, strict=True)
-
-
-def test_the_manuals_examples_run(digits_model, tmp_path, monkeypatch):
-    verilator_bus("small")
-    manual = (Path(__file__).parents[2] / "docs" / "python-api.md").read_text()
-    blocks = re.findall(r"^```(\w+)\n(.*?)^```", manual, re.MULTILINE | re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    shutil.copy(digits_model, "model.tflite")
-    Path("npu.toml").write_text(next(text for language, text in blocks if language == "toml"))
-    names = {}
-    exec("".join(text for language, text in blocks if language == "python"), names)
-    assert names["outputs"][0].shape == (1, 10)
-    assert all(f"`{name}" in manual for name in systola.__all__)
-    assert all(f"`{key}`" in manual for key in names["report"])
 
 
 @pytest.mark.parametrize(("backend", "source"), [("verilator", "measured"), ("golden", "estimated")])

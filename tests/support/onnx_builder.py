@@ -7,7 +7,7 @@ from support.corpus import unavailable
 try:
     import onnx
 except ImportError:
-    unavailable('needs onnx; run: pip install ".[onnx]"')
+    unavailable('needs onnx; run: pip install -e ".[onnx]"')
 
 
 class OnnxBuilder:

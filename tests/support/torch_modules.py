@@ -12,7 +12,7 @@ from systola.quant.arithmetic import Arithmetic
 try:
     import torch
 except ImportError:
-    unavailable('needs torch; run: pip install ".[torch]"')
+    unavailable('needs torch; run: pip install -e ".[torch]"')
 
 torch.backends.quantized.engine = "qnnpack"
 
