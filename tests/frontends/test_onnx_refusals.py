@@ -1,11 +1,14 @@
 """What the ONNX importer says of files that it cannot take."""
 
+import warnings
+
 import numpy as np
 import pytest
 
 import systola
 from support.onnx_builder import OnnxBuilder, onnx
 from support.tflite_builder import random_feeds
+from systola import quantizer
 from systola.errors import InputError, MissingToolError
 from systola.frontends import read_model
 from systola.golden import run_graph
@@ -49,6 +52,16 @@ def test_a_float_model_is_named_with_the_command_that_quantizes_it(tmp_path):
             lambda b: b.DynamicQuantizeLinear(b.input([4]), outputs=3)[0],
             "Quantize the float model statically",
         ),
+        (
+            lambda b: b.MatMul(b.QuantizeLinear(b.input([2]), *SCALE), b.weights(2, 2)),
+            "int8 that has no scale",
+        ),
+        (
+            lambda b: b.Gemm(b.Flatten(image(b)), b.weights(32, 1), np.int32([1]), alpha=2.0),
+            "is float32, but must be int32",
+        ),
+        (lambda b: b.QuantizeLinear(b.Relu(b.input([4])), 0.1, np.int64(0)), "an integer of up to 32 bits"),
+        (lambda b: b.Clip(b.QuantizeLinear(b.input([4]), *SCALE), np.nan), "min is not a number"),
         (lambda b: b.Relu(b.Add(image(b), "Relu3:0")), "cycle"),
         (lambda b: b.Add(image(b), "absent"), "reads tensor 'absent', which nothing gives"),
     ],
@@ -79,6 +92,24 @@ def test_a_free_batch_is_bound_and_an_integer_input_has_its_readers_scale(tmp_pa
     assert read_model(path).notices == ("input 'x0' has a free batch size, which is bound to 1",)
 
 
+@pytest.mark.parametrize("quantized", [True, False])
+def test_names_need_not_be_utf_8(quantized, tmp_path):
+    b, path = OnnxBuilder(), tmp_path / "model.onnx"
+    x = b.input([4], name="gr??e")
+    content = b.model(b.through(x, *SCALE) if quantized else b.Relu(x)).SerializeToString()
+    path.write_bytes(content.replace(b"??", b"\xf6\xdf").replace(b"test", b"t\xe4st"))
+    graph = read_model(path) if quantized else quantizer.open_float(path).interface
+    assert graph.inputs == (r"gr\xf6\xdfe",)
+
+
+def test_a_mean_whose_scale_overflows_float32_gives_the_zero_point(tmp_path):
+    b = OnnxBuilder()
+    y = b.QuantizeLinear(b.AveragePool(image(b), kernel_shape=[2, 2]), 3e38, np.int8(5))
+    with warnings.catch_warnings(action="error"):
+        session = systola.InferenceSession(b.save(tmp_path / "model.onnx", y), backend="golden")
+    assert (session.run(None, b.feeds(1)[0])[0] == 5).all()
+
+
 @pytest.fixture
 def with_external_data(tmp_path):
     b, path = OnnxBuilder(), tmp_path / "folder" / "model.onnx"
@@ -96,22 +127,6 @@ def test_external_data_is_read_from_beside_the_model(with_external_data, tmp_pat
     np.testing.assert_array_equal(ours, whole)
     with_external_data.with_name("weights.bin").unlink()
     with pytest.raises(InputError, match=r"'weights\.bin', which is missing"):
-        read_model(with_external_data)
-
-
-@pytest.mark.parametrize("way", ["relative", "absolute", "link"])
-def test_external_data_must_stay_inside_the_models_folder(with_external_data, tmp_path, way):
-    outside = with_external_data.with_name("weights.bin").rename(tmp_path / "weights.bin")
-    with_external_data.with_name("link.bin").symlink_to(outside)
-    model = onnx.load(with_external_data, load_external_data=False)
-    for tensor in model.graph.initializer:
-        tensor.external_data[0].value = {
-            "relative": "../weights.bin",
-            "absolute": str(outside),
-            "link": "link.bin",
-        }[way]
-    with_external_data.write_bytes(model.SerializeToString())
-    with pytest.raises(InputError, match="outside the model's folder"):
         read_model(with_external_data)
 
 

@@ -11,7 +11,8 @@ ELEMENTS = 2**27
 WINDOW = 2**15 - 1
 RESAMPLED_LENGTH = 2**20
 """Of an axis whose elements each have a position of their own in the input."""
-COMPUTED_BYTES = 2**30
+COMPUTED_BYTES = 3 * 2**29
+"""ResNet-50 in float32, at ten times its image area, takes two thirds of it."""
 CONSTANT_BYTES = 2**26
 CONSTANT_GROWTH = 32
 OPERATIONS = 2**39
