@@ -37,6 +37,8 @@ def execute(arguments: Sequence[str], command: click.Command = systola) -> int:
     except click.ClickException as error:
         error.show()
         return error.exit_code
+    except BrokenPipeError:
+        raise
     except Exception as error:
         for kind, code in EXIT_CODES.items():
             if isinstance(error, kind):

@@ -23,8 +23,11 @@ def invoke(arguments: Sequence[str], command: "click.Command | None" = None) -> 
 
 
 def main(command: "click.Command | None" = None) -> None:
-    if hasattr(signal, "SIGPIPE"):
-        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(invoke(sys.argv[1:], command))
+    try:
+        sys.exit(invoke(sys.argv[1:], command))
+    except BrokenPipeError:
+        # Only now: a tool that ends before it has read its input must give an error, not a silent end.
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGPIPE)

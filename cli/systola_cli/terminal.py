@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import click
 from rich.cells import cell_len
-from rich.console import Console, JustifyMethod
+from rich.console import Console, JustifyMethod, RenderableType
 from rich.table import Table
 
 _UNLIMITED_WIDTH = 10_000
@@ -66,8 +66,13 @@ def say_table(
     screen = console()
     # Rich would drop the columns that have no room. Lines that the terminal breaks lose nothing.
     screen.width = max(screen.width, _width([row[:-1] for row in (names, *cells)]) + 2 + _NARROWEST_COLUMN)
+    draw(table, screen)
+
+
+def draw(picture: RenderableType, screen: Console) -> None:
+    """Not by Rich itself, which would end with exit code 1 on a closed pipe."""
     with screen.capture() as drawn:
-        screen.print(table)
+        screen.print(picture)
     for line in drawn.get().splitlines():
         click.echo(line.rstrip())
 

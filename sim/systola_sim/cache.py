@@ -1,5 +1,6 @@
 """The folder of built simulators, which processes share."""
 
+import contextlib
 import logging
 import os
 import zlib
@@ -18,6 +19,19 @@ _log = logging.getLogger("systola")
 
 def cache_folder() -> Path:
     return Path(os.environ.get("SYSTOLA_CACHE") or platformdirs.user_cache_dir("systola"))
+
+
+def cache_for_tools() -> dict[str, str]:
+    """Variables for the tools from pip, which fail without a cache: they get ours if the user has none."""
+    usual = platformdirs.user_cache_path()
+    for folder in (usual, cache_folder().absolute()):
+        with contextlib.suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            return {} if folder is usual else {"XDG_CACHE_HOME": str(folder)}
+    if (usual / "wasmtime").is_dir():
+        return {}  # They have been there before, and can read what they left.
+    raise ToolError(f"Yosys cannot keep its cache in {usual}; set SYSTOLA_CACHE to a writable folder")
 
 
 def _checksum(path: Path) -> bytes:

@@ -55,7 +55,7 @@ def rtl(tmp_path_factory):
     folder = tmp_path_factory.mktemp("generated") / "my rtl"
     assert invoke(["generate", "-o", str(folder), *PLAIN.split()]) == 0
     simulated = verilog_for(CONFIGS["tiny"]).read_text()
-    with mock.patch("systola_hw.integration.files.to_verilog", return_value=simulated):
+    with mock.patch("systola_cli.commands.generate.export", return_value=simulated):
         assert invoke(["generate", "-o", str(folder), "--config", "tiny"]) == 0
     return folder
 

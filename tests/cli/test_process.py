@@ -46,8 +46,20 @@ def test_ctrl_c_stops_a_long_run(systola, spawn, digits, tmp_path, verilator):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_closed_pipe_is_quiet(spawn, digits):
-    process = spawn("check", digits)
+def test_a_tool_that_does_not_read_its_input_is_no_closed_pipe():
+    script = """if True:
+        import click, subprocess
+        from systola_cli.main import main
+        def feed():
+            print(subprocess.run("false", input=bytes(1 << 22)).returncode)
+        main(click.Command("feed", callback=feed))
+    """
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True).stdout == b"1\n"
+
+
+@pytest.mark.parametrize("command", ["doctor", "demo --backend golden", "--help"])
+def test_a_closed_pipe_is_quiet(spawn, command):
+    process = spawn(*command.split())
     process.stdout.close()
     assert process.stderr.read() == ""
     assert process.wait(HUNG) == -signal.SIGPIPE

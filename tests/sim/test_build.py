@@ -61,7 +61,7 @@ def home(monkeypatch, tmp_path):
 def exports(home, monkeypatch):
     """The configs whose Verilog was written, by a stand-in."""
     made = []
-    monkeypatch.setattr(verilog, "_export", lambda config: made.append(config) or "whole")
+    monkeypatch.setattr(verilog, "export", lambda config: made.append(config) or "whole")
     return made
 
 
@@ -88,11 +88,27 @@ def test_a_build_takes_the_source_on_disk_and_not_what_was_imported(home, monkey
     importlib.import_module("systola_hw.export")
     copy = edited_copy(systola_hw, monkeypatch, tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    (copy / "export.py").write_text("def to_verilog(config): return f'edited {config.dma}'")
+    (copy / "export.py").write_text("def to_verilog(config, name): return f'edited {config.dma}'")
     assert build.library_for(Config(dma=False)).read_text() == "edited False"
     (copy / "export.py").write_text("\n\nm.d.sync +=")
     with pytest.raises(ToolError, match=r'(?s)export\.py", line 3.*SyntaxError'):
         build.library_for(Config())
+
+
+def test_yosys_is_the_one_from_pip_and_gets_our_cache_if_the_user_has_none(monkeypatch, tmp_path):
+    copy = edited_copy(systola_hw, monkeypatch, tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    shown = "'{AMARANTH_USE_YOSYS} {XDG_CACHE_HOME}'.format_map(os.environ)"
+    (copy / "export.py").write_text(f"import os\nto_verilog = lambda *_: {shown}")
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda: Path(os.environ["XDG_CACHE_HOME"]))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "usual"))
+    monkeypatch.setenv("SYSTOLA_CACHE", str(tmp_path / "ours"))
+    assert verilog.export(Config()) == f"builtin {tmp_path / 'usual'}"
+    monkeypatch.setenv("XDG_CACHE_HOME", str(copy / "export.py" / "usual"))
+    assert verilog.export(Config()) == f"builtin {tmp_path / 'ours'}"
+    monkeypatch.setenv("SYSTOLA_CACHE", str(copy / "export.py" / "ours"))
+    with pytest.raises(ToolError, match="set SYSTOLA_CACHE"):
+        verilog.export(Config())
 
 
 @each_cached_file

@@ -87,4 +87,5 @@ def _draw(images: np.ndarray, written: Sequence[int], predictions: Sequence[Pred
         verdict = f"{prediction.score:.0%}" if right else f"was {digit}"
         card.append(f"  read {prediction.label} ({verdict})\n", "bold green" if right else "bold yellow")
         cards.append(card)
-    screen.print(Columns(cards, padding=(0, 3)), width=_PAGE_WIDTH)
+    screen.width = min(screen.width, _PAGE_WIDTH)
+    terminal.draw(Columns(cards, padding=(0, 3)), screen)

@@ -11,6 +11,7 @@ from systola_cli import saving, terminal
 from systola_cli.options import CONFIG, PATH, Options, shared
 from systola_cli.verilog_names import check_module_name
 from systola_firmware import header
+from systola_sim.verilog import export
 
 _log = logging.getLogger("systola")
 
@@ -34,7 +35,8 @@ def generate(options: Options, output: Path, name: str) -> None:
     targets = [output / file.format(name) for file in (*TEMPLATES, header.FILE_NAME)]
     saving.check_targets(targets, [])
     _log.info(f"Generating {describe(config)}. Yosys takes about 30 s longer on its first run.")
-    texts = render(config, name, bench_program(config)) | {header.FILE_NAME: header.register_header()}
+    texts = render(config, name, export(config, name), bench_program(config))
+    texts[header.FILE_NAME] = header.register_header()
     files.write_all({target: texts[target.name].encode() for target in targets})
     if options.json:
         terminal.say_json({"files": list(map(str, targets)), "top": name, "config": hardware(config)})

@@ -1,6 +1,7 @@
 """`systola synth`."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,6 +16,7 @@ from systola_cli import saving, terminal
 from systola_cli.options import CONFIG, PATH, Options, shared
 from systola_hw.synthesis import flow, tools
 from systola_hw.synthesis.parts import PARTS, RESOURCES, Part
+from systola_sim.cache import cache_for_tools
 
 
 @contextlib.contextmanager
@@ -83,6 +85,7 @@ def synth(options: Options, name: str, route: bool, output: Path | None) -> None
     saving.check_targets([output and output / "netlist.json"])
     for tool in ("yosys", "nextpnr-ecp5")[: 1 + route]:
         tools.find(tool)
+    os.environ.update(cache_for_tools())
 
     from systola_hw.synthesis import sources  # The other commands must not pay for importing Amaranth.
 

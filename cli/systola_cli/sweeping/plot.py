@@ -41,7 +41,8 @@ def write(path: Path, results: Sequence[tuple[Point, int | None]], varied: Seque
         for number, (model, lines) in enumerate(panels.items(), 1):
             axes = figure.add_subplot(down, across, number)
             for index, (line, values) in enumerate(lines.items()):
-                axes.plot(list(values.values()), marker=_MARKERS[index % len(_MARKERS)], label=line)
+                marker = _MARKERS[index % len(_MARKERS)]  # Hollow, so that lines which coincide both show.
+                axes.plot(list(values.values()), marker=marker, markersize=8, fillstyle="none", label=line)
                 axes.set_xticks(range(len(values)), list(values))
             axes.set(title=Path(model).name, xlabel=varied[0] if varied else "", ylabel=label, ylim=(0, None))
             axes.yaxis.set_major_formatter("{x:,.0f}")

@@ -1,11 +1,10 @@
 """Evaluates points here, in local processes or on a Dask cluster. Rows come as they are finished."""
 
-import contextlib
 import multiprocessing
 import os
 import signal
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
 
 from systola.errors import InputError, MissingToolError, ToolError
@@ -14,15 +13,6 @@ from systola_cli.sweeping.points import Point, Row, evaluate
 
 Rows = Generator[Row, None, None]
 _RESUME = "run the command again to resume"
-
-
-@contextlib.contextmanager
-def _surviving_closed_pipes() -> Iterator[None]:
-    """The command ends quietly when its output is closed, but must not when a worker's connection is."""
-    with contextlib.ExitStack() as stack:
-        if hasattr(signal, "SIGPIPE"):
-            stack.callback(signal.signal, signal.SIGPIPE, signal.signal(signal.SIGPIPE, signal.SIG_IGN))
-        yield
 
 
 def _start_worker() -> None:
@@ -42,7 +32,7 @@ def locally(points: Sequence[Point], jobs: int) -> Rows:
         yield from map(evaluate, points)
         return
     others, context = set(multiprocessing.active_children()), multiprocessing.get_context("spawn")
-    with _surviving_closed_pipes(), ProcessPoolExecutor(jobs, context, _start_worker) as pool:
+    with ProcessPoolExecutor(jobs, context, _start_worker) as pool:
         try:
             for future in as_completed([pool.submit(evaluate, point) for point in points]):
                 yield future.result()
@@ -61,15 +51,14 @@ def on_cluster(points: Sequence[Point], scheduler: str) -> Rows:
         import distributed
     except ImportError:
         raise MissingToolError(f"--scheduler needs Dask; install it with {install_command('dask')}") from None
-    with _surviving_closed_pipes():
+    try:
+        client = distributed.Client(scheduler, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
+    with client:
         try:
-            client = distributed.Client(scheduler, set_as_default=False)
-        except (OSError, ValueError) as error:
-            raise InputError(f"cannot reach a Dask scheduler at {scheduler}: {error}") from None
-        with client:
-            try:
-                futures = [client.submit(evaluate, point, pure=False) for point in points]
-                for future in distributed.as_completed(futures, loop=client.loop):
-                    yield future.result()
-            except (distributed.KilledWorker, distributed.CancelledError, OSError, ImportError) as error:
-                raise ToolError(f"the cluster failed: {error!r}; {_RESUME}") from None
+            futures = [client.submit(evaluate, point, pure=False) for point in points]
+            for future in distributed.as_completed(futures, loop=client.loop):
+                yield future.result()
+        except (distributed.KilledWorker, distributed.CancelledError, OSError, ImportError) as error:
+            raise ToolError(f"the cluster failed: {error!r}; {_RESUME}") from None

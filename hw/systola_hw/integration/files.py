@@ -14,7 +14,6 @@ from systola.spec.commands import Region
 from systola.spec.config import Config, describe, hardware
 from systola.spec.registers import Access, Field, Register
 from systola_hw import axi
-from systola_hw.export import to_verilog
 
 TEMPLATES = {
     "{}.v": "core.v",
@@ -93,8 +92,8 @@ def _lines(content: bytes) -> Iterator[tuple[int, int, str]]:
         yield offset, len(line), f"{8 * _LINE_BYTES}'h{line.hex()}"
 
 
-def render(config: Config, name: str, program: BenchProgram) -> dict[str, str]:
-    """The text of each file, by its name. `name` is the top module's."""
+def render(config: Config, name: str, verilog: str, program: BenchProgram) -> dict[str, str]:
+    """The text of each file, by its name. `name` is that of `verilog`'s top module."""
     bases, end = {}, _FIRST_ADDRESS
     for region in Region:
         bases[region], end = end, end + program.sizes[region] + -program.sizes[region] % _GAP + _GAP
@@ -119,7 +118,7 @@ def render(config: Config, name: str, program: BenchProgram) -> dict[str, str]:
         "config": config,
         "title": describe(config),
         "settings": hardware(config) | {"dma": str(config.dma).lower()},
-        "verilog": to_verilog(config, name),
+        "verilog": verilog,
         "registers": registers,
         "Region": Region,
         "ports": list(_bus_ports(config)),
