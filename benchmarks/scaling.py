@@ -1,15 +1,14 @@
 """Reading and compiling a .tflite for `small`, at ten times the depth and ten times the image area."""
 
 import importlib
+import multiprocessing
 import sys
 import tempfile
 import time
-import tracemalloc
 from collections.abc import Iterator
 from pathlib import Path
 
 import systola
-from systola.compiler.tiling import choose_tiling
 
 COLUMNS = ("Model", "Operators", "Commands, kB", "Seconds", "Peak, MB", "Growth of time, memory", "At most")
 BLOCKS, SIDE = 16, 112
@@ -18,6 +17,7 @@ SIZES = {
     "10x depth": (10 * BLOCKS, SIDE),
     "10x area": (BLOCKS, round(SIDE * 10**0.5)),
 }
+TRIES = 3
 MOST_GROWTH = 12
 """Ten times, and a fifth for noise and for tensors that no longer fit on chip."""
 
@@ -36,11 +36,16 @@ def _write_model(path: Path, blocks: int, side: int) -> int:
     return len(builder.nodes)
 
 
-def _seconds(path: Path) -> float:
-    choose_tiling.cache_clear()
-    start = time.process_time()
-    systola.compile(path)
-    return time.process_time() - start
+def _peak_bytes() -> int:
+    """Of this process's resident memory. `resource` would count its parent's too."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024
+
+
+def _compile(path: Path) -> tuple[int, float, int]:
+    """The commands' bytes, the processor time, and how far the memory's peak rose."""
+    start, before = time.process_time(), _peak_bytes()
+    commands = systola.compile(path).memory["commands"]
+    return commands, time.process_time() - start, _peak_bytes() - before
 
 
 def rows(corpus: Path, limit: int | None) -> Iterator[tuple[list[str], bool]]:
@@ -49,12 +54,8 @@ def rows(corpus: Path, limit: int | None) -> Iterator[tuple[list[str], bool]]:
         path = Path(folder, "model.tflite")
         for name, size in SIZES.items():
             operators = _write_model(path, *size)
-            seconds = min(_seconds(path) for _ in range(2))
-            choose_tiling.cache_clear()
-            tracemalloc.start()
-            commands = systola.compile(path).memory["commands"]
-            peak = tracemalloc.get_traced_memory()[1]
-            tracemalloc.stop()
+            with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as fresh:
+                commands, seconds, peak = min(fresh.apply(_compile, [path]) for _ in range(TRIES))
             usual = usual or (seconds, peak)
             growth = seconds / usual[0], peak / usual[1]
             cells = [name, f"{operators}", f"{commands / 1e3:,.0f}", f"{seconds:.1f}", f"{peak / 1e6:.0f}"]
