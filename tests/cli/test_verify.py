@@ -49,7 +49,9 @@ def test_a_wrong_layer_on_the_rtl_is_located(systola, digits, images, verilator,
         run_graph(g, {"image": images[:1]}, LITERT)[tensor] for g in (graph, miscompiled(graph)[1])
     )
     index = tuple(np.argwhere(right != wrong)[0].tolist())
-    monkeypatch.setattr(comparison, "compile_graph", lambda *arguments: miscompiled(*arguments)[0])
+    monkeypatch.setattr(
+        "systola.runtime.debugging.compile_graph", lambda *arguments: miscompiled(*arguments)[0]
+    )
 
     ending = systola("verify", digits, "--input", "x.npy")
     assert ending.code == 1
