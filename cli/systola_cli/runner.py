@@ -65,7 +65,7 @@ class Runner:
                 share = min((self._clock() - start) / max(expected_cycles, 1), _NEARLY_DONE)
                 self._bar.update(self._task, completed=self._finished + share)
 
-            self._device._on_progress = show_progress
+            self._device._queue.on_progress = show_progress
             analyser = self.simulator if self._finished in captured else None
             if analyser:
                 analyser.start_capture()

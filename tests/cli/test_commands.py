@@ -8,7 +8,7 @@ import pytest
 
 from support.tflite_builder import FileBuilder
 from systola import InferenceSession
-from systola.runtime.device import Job
+from systola.runtime.jobs import Job
 
 GOLDEN = ("--backend", "golden")
 NUMBERS = ["zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "neuf é"]

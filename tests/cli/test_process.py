@@ -11,7 +11,7 @@ import pytest
 
 from support.tflite_builder import GraphBuilder, save_tflite
 from systola.errors import DeviceTimeoutError
-from systola.runtime.device import Job
+from systola.runtime.jobs import Job
 
 ROOT = Path(__file__).parents[2]
 HUNG = 600

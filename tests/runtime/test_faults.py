@@ -131,7 +131,7 @@ def test_a_reset_at_any_moment_is_a_time_out_and_leaves_the_core_silent(feed):
         job, before = model.submit(FEEDS), read_only_buffers(board)
         board.moment = board.simulator.simulated_cycles() + share * cycles
         while board.moment is not None:
-            model._device._advance()
+            model._device._queue.advance()
         with pytest.raises(DeviceTimeoutError, match="did not finish"):
             job.wait(timeout=0.01)
         assert not is_busy(board)

@@ -12,7 +12,8 @@ from systola import ops, quant
 from systola.graph.custom import CustomTensor
 from systola.runtime.application import PipelineResult
 from systola.runtime.debugging import LayerTensors
-from systola.runtime.device import Job, Model
+from systola.runtime.device import Model
+from systola.runtime.jobs import Job
 from systola.runtime.report import Report
 from systola.runtime.tensors import TensorInfo
 

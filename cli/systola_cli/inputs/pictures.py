@@ -79,7 +79,8 @@ def _decoding() -> Iterator[None]:
         ) from None
     except Image.DecompressionBombError:
         raise InputError(
-            f"the picture has more pixels than the limit of {PIXEL_LIMIT:,}, or {SIDE_LIMIT:,} a side; shrink it"
+            f"the picture has more pixels than the limit of {PIXEL_LIMIT:,}, or {SIDE_LIMIT:,} a side; "
+            "shrink it"
         ) from None
     except _DAMAGE as error:
         raise InputError(f"the picture is truncated or damaged: {error}") from None

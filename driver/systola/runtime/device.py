@@ -1,29 +1,26 @@
-"""Devices, the models loaded on them, and their queue of jobs."""
+"""Devices, and the models loaded on them."""
 
 import contextlib
 import dataclasses
+import functools
 import logging
-import numbers
-import threading
-import time
-from collections import deque
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from types import TracebackType
 
 import numpy as np
 
 from systola.compiler.memory import aligned
-from systola.errors import DeviceError, DeviceTimeoutError, InputError, SystolaError
+from systola.errors import DeviceError, InputError
 from systola.graph.model import Graph
 from systola.runtime import debugging
 from systola.runtime.backends import open_bus
-from systola.runtime.bindings import Block, Part, Request, checked_request
+from systola.runtime.bindings import Block, Part, checked_request
 from systola.runtime.bus import Buffer, Bus
 from systola.runtime.debugging import Debug
-from systola.runtime.executors import GoldenExecutor, Inference, NpuExecutor, host_memory
+from systola.runtime.executors import GoldenExecutor, NpuExecutor, host_memory
+from systola.runtime.jobs import Job, JobQueue
 from systola.runtime.npu import Npu, choose_feed
 from systola.runtime.program import Program
-from systola.runtime.report import Report
 from systola.runtime.tensors import TensorInfo, info
 from systola.spec.commands import Region
 from systola.spec.config import Config, ConfigLike, MemoryModel, differences, resolve
@@ -32,64 +29,6 @@ _SPARE_SECONDS = 60
 _ESTIMATE_MARGIN = {"dma": 10, "mmio": 200}
 
 _log = logging.getLogger("systola")
-
-
-def _as_outcome(error: BaseException) -> Exception:
-    """Ctrl-C belongs to the caller that it interrupts, not to those who wait for the job later."""
-    return error if isinstance(error, Exception) else DeviceError("the job was interrupted")
-
-
-class Job:
-    """One inference, from `Model.submit`."""
-
-    def __init__(self, model: "Model", request: Request) -> None:
-        self._model, self._buffers = model, request.buffers
-        self._inference: Inference = model._executor.infer(request)
-        self._unshown = [dict(request.values)] if model._debug else []
-        """The inputs, until a thread takes them for the debug callback."""
-        self._outcome: list[np.ndarray] | Exception | None = None
-        self.report: Report | None = None
-        """Set once the job has finished."""
-
-    def wait(self, timeout: float | None = None) -> list[np.ndarray]:
-        """The outputs, in the model's order.
-
-        `timeout` is in seconds, and by default far more than the job and those before it should take. A job
-        that runs out of time, or is interrupted, is cancelled.
-        """
-        if timeout is not None and not (isinstance(timeout, numbers.Real) and timeout >= 0):
-            raise InputError(f"timeout is {timeout!r}; give a number of seconds, or None")
-        device = self._model._device
-        seconds = sum(job._model._timeout for job in list(device._jobs)) if timeout is None else timeout
-        deadline = time.monotonic() + seconds
-        try:
-            while self._outcome is None:
-                with device._lock:
-                    if self._outcome is None:
-                        device._advance()
-                if self._outcome is None and time.monotonic() > deadline:
-                    raise DeviceTimeoutError(f"the inference did not finish within {seconds:.3g} s")
-        except BaseException as error:
-            with device._lock:
-                device._cancel(self, _as_outcome(error))
-            raise
-        if isinstance(self._outcome, Exception):
-            raise self._outcome
-        self._show_layers(self._outcome)
-        return self._outcome[: len(self._model._graph.outputs)]
-
-    def _show_layers(self, outputs: list[np.ndarray]) -> None:
-        """Once for a job, and without the device's lock, so that the callback may use the device."""
-        debug, compiled = self._model._debug, self._model._program._compiled
-        try:
-            inputs = self._unshown.pop()
-        except IndexError:
-            return
-        assert debug is not None
-        for layer in debugging.layers(
-            compiled, inputs | dict(zip(compiled.graph.outputs, outputs, strict=True))
-        ):
-            debug(layer)
 
 
 class Model:
@@ -169,17 +108,27 @@ class Model:
         An array is copied at once. A `Buffer` is used in place, so leave it alone until the job has finished.
         """
         device = self._device
-        job = Job(
-            self, checked_request(self._graph, inputs, {} if outputs is None else outputs, dma=self._dma)
-        )
+        request = checked_request(self._graph, inputs, {} if outputs is None else outputs, dma=self._dma)
+        hand_over = functools.partial(self._hand_over, [dict(request.values)] if self._debug else [])
+        inference, needs = self._executor.infer(request), [self, *request.buffers]
+        job = Job(device._queue, inference, needs, self._timeout, hand_over)
         with device._lock:
             self._check_open()
-            if any(isinstance(buffer, Part) and buffer not in device._parts for buffer in job._buffers):
+            if any(isinstance(buffer, Part) and buffer not in device._parts for buffer in request.buffers):
                 raise InputError("one of the buffers has been freed, or belongs to another device")
-            device._jobs.append(job)
-            if len(device._jobs) == 1:
-                device._advance()
+            device._queue.add(job)
         return job
+
+    def _hand_over(self, unshown: list[dict[str, np.ndarray]], outputs: list[np.ndarray]) -> list[np.ndarray]:
+        """Of the threads that wait for a job, the one that takes its inputs from `unshown` calls `debug`."""
+        compiled, inputs = self._program._compiled, None
+        with contextlib.suppress(IndexError):
+            inputs = unshown.pop()
+        if self._debug and inputs is not None:
+            values = inputs | dict(zip(compiled.graph.outputs, outputs, strict=True))
+            for layer in debugging.layers(compiled, values):
+                self._debug(layer)
+        return outputs[: len(self._graph.outputs)]
 
     def close(self) -> None:
         """Cancels the model's unfinished jobs, and frees its memory."""
@@ -197,11 +146,10 @@ class Device:
 
     def _set_up(self, npu: Npu | None, config: Config | None) -> None:
         self._npu, self._config = npu, npu.config if npu else config
-        self._lock, self._closed = threading.Lock(), False
-        self._jobs: deque[Job] = deque()
+        self._queue = JobQueue(npu.stop if npu else lambda: None)
+        self._lock, self._closed = self._queue.lock, False
         self._models: list[Model] = []
         self._parts: set[Part] = set()
-        self._on_progress: Callable[[], None] = lambda: None
 
     @classmethod
     def open(cls, backend: str = "auto", config: ConfigLike = "small") -> "Device":
@@ -277,36 +225,9 @@ class Device:
         if self._closed:
             raise DeviceError("the device is closed")
 
-    def _advance(self) -> None:
-        """Takes the oldest job to its next wait."""
-        job = self._jobs[0]
-        try:
-            next(job._inference)
-        except StopIteration as finished:
-            outputs, job.report = finished.value
-            self._jobs.popleft()
-            job._outcome = outputs
-        except BaseException as error:
-            self._cancel(job, _as_outcome(error))
-            if not isinstance(error, Exception):
-                raise
-        self._on_progress()
-
-    def _cancel(self, job: Job, reason: Exception) -> None:
-        if job._outcome is None:
-            job._outcome = reason
-        if job in self._jobs:
-            running = job is self._jobs[0]
-            self._jobs.remove(job)
-            # A device that will not stop says so again when the next job starts.
-            if running and self._npu:
-                with contextlib.suppress(SystolaError):
-                    self._npu.stop()
-
     def _give_back(self, part: Part) -> None:
         if part in self._parts:
-            for job in [job for job in self._jobs if part in job._buffers]:
-                self._cancel(job, DeviceError("one of the job's buffers was freed"))
+            self._queue.withdraw(part, "one of the job's buffers was freed")
             self._parts.remove(part)
             part._block.parts.remove(part)
             if not part._block.parts:
@@ -315,8 +236,7 @@ class Device:
     def _unload(self, model: Model, reason: str) -> None:
         if model in self._models:
             self._models.remove(model)
-            for job in [job for job in self._jobs if job._model is model]:
-                self._cancel(job, DeviceError(reason))
+            self._queue.withdraw(model, reason)
             model._executor.free()
 
 
