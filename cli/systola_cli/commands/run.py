@@ -77,19 +77,20 @@ def run(
                 f"--trace needs a simulator of the RTL, verilator, amaranth or icarus, not {runner.backend}"
             )
         infer = runner.load(program, len(samples), capture=bool(trace or waves or html))
-        results = [infer(feeds) for feeds in samples]
-    outputs = [result.outputs for result in results]
-    report = reports.timed(results[-1].report.to_dict(), options.clock_mhz)
+        results = map(infer, samples)
+        first = last = next(results)
+        outputs = [first.outputs, *((last := result).outputs for result in results)]
+    report = reports.timed(last.report.to_dict(), options.clock_mhz)
     if output:
         saving.save_outputs(output, outputs, graph)
     if trace or html:
-        laid_out = timeline.lay_out(program._compiled, report, results[-1].captures)
+        laid_out = timeline.lay_out(program._compiled, report, last.captures)
         if trace:
             files.write(trace, tracing.to_json(laid_out))
         if html:
             files.write(html, page.to_html(model.name, program, config, report, laid_out))
     if waves:
-        waveforms.write(waves, chosen, program, config, options.feed, next(iter(samples)), results[0])
+        waveforms.write(waves, chosen, program, config, options.feed, next(iter(samples)), first)
     predictions = [classes.top(values) for values in outputs] if classes else []
 
     if options.json:
