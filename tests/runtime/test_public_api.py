@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import json
+import os
 import re
 
 import numpy as np
@@ -107,6 +108,16 @@ def test_a_board_is_found_through_its_entry_point_and_released_with_the_session(
     assert session.report.to_dict()["backend"] == "board"
     del session
     assert closed == [{}]
+
+
+def test_a_config_file_is_read_once_so_it_may_be_a_pipe(digits_model):
+    source, sink = os.pipe()
+    os.write(sink, b"preset = 'tiny'")
+    os.close(sink)
+    session = systola.InferenceSession(digits_model, f"/dev/fd/{source}", "golden")
+    os.close(source)
+    session.run(None, {"image": IMAGE})
+    assert session.report.to_dict()["mac_units"] == 16
 
 
 def golden(model, **options):
