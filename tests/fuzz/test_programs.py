@@ -22,7 +22,8 @@ from systola.graph.serialize import from_document
 from systola.graph.validate import DTYPES
 from systola.quant.arithmetic import Arithmetic
 from systola.runtime import container
-from systola.runtime.device import Job
+from systola.runtime.jobs import Job
+from systola.spec.commands import WORDS, Engine
 from systola_cli.app import systola
 from systola_sim.build import library_for
 
@@ -160,6 +161,7 @@ def use_without_rtl(rng, content):
 @pytest.fixture(autouse=True)
 def _quietly_in_an_empty_folder(tmp_path, monkeypatch, caplog):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("systola.compiler.pipeline.COMMAND_LIMIT", 5000)
     monkeypatch.setattr("os.fsync", lambda file: None)
     caplog.set_level(logging.ERROR, "systola")
 
@@ -202,3 +204,16 @@ def test_changed_steps_commands_and_constants_run_on_the_rtl_or_are_refused(feed
 
     results, refusals = assert_ends_well(attempt, 30)
     assert results and refusals
+
+
+def test_a_trace_shows_a_mode_that_has_no_name_by_its_number():
+    verilator_bus("tiny")
+    program = program_for(GraphBuilder().input((1, 4)).dense(2).build(), "tiny")
+    document, blobs = opened(container.dump(program._compiled))
+    at, changed = document["steps"][0]["commands"][0], bytearray(blobs)
+    while (engine := Engine(blobs[at] % 16 - 1)) is not Engine.VECTOR:
+        at += 4 * WORDS[engine]
+    changed[at + 8] |= 7
+    Path("p.systola").write_bytes(sealed(document, changed))
+    command("run p.systola --random 1 --trace t.json --json")
+    assert "7" in [event["name"] for event in json.loads(Path("t.json").read_text())["traceEvents"]]

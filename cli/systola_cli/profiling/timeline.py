@@ -1,5 +1,6 @@
 """An inference on one axis of cycles. Its segments lie end to end, since the host's time is not counted."""
 
+import enum
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -47,13 +48,18 @@ def _decoded(program: bytes) -> Iterator[tuple[Engine, dict[str, int]]]:
         offset += commands.WORDS[engine] * word
 
 
+def _name(kind: type[enum.IntEnum], code: int) -> str:
+    """A saved program may hold a code that no compiler writes."""
+    return next((member.name.lower() for member in kind if member == code), str(code))
+
+
 def _described(engine: Engine, body: Mapping[str, int]) -> tuple[str, dict[str, Any]]:
     if engine is Engine.MATRIX:
         return "depthwise" if body["depthwise"] else "dense", {}
     if engine is Engine.VECTOR:
-        return Mode(body["mode"]).name.lower(), {"channels": body["channels"]}
-    region = Region(body["region"]).name.lower()
-    name = Ram(body["ram"]).name.lower() if engine is Engine.LOAD else region
+        return _name(Mode, body["mode"]), {"channels": body["channels"]}
+    region = _name(Region, body["region"])
+    name = _name(Ram, body["ram"]) if engine is Engine.LOAD else region
     return name, {"region": region, "bytes": body["rows"] * body["length"]}
 
 
