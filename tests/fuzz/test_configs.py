@@ -66,7 +66,7 @@ def any_config(rng):
 
 
 def lopsided_graph(rng):
-    """Two layers over a tensor with one very long axis, which takes strides and counts to their fields' ends."""
+    """Two layers over one very long axis, which takes strides and counts to the ends of their fields."""
     shape = [1, *(int(pick(rng, (1, 2, 3, 17))) for _ in range(3))]
     shape[rng.integers(1, 4)] = 1
     shape[shape.index(1, 1)] = int(2 ** rng.uniform(12, 20.5)) // math.prod(shape)

@@ -14,9 +14,10 @@ from systola.runtime import files
 from systola.spec.config import describe
 from systola_cli import saving, terminal
 from systola_cli.options import CONFIG, PATH, Options, shared
-from systola_hw.synthesis import flow, tools
+from systola_hw.synthesis import flow, sources, tools
 from systola_hw.synthesis.parts import PARTS, RESOURCES, Part
 from systola_sim.cache import cache_for_tools
+from systola_sim.verilog import verilog_for
 
 
 @contextlib.contextmanager
@@ -87,11 +88,9 @@ def synth(options: Options, name: str, route: bool, output: Path | None) -> None
         tools.find(tool)
     os.environ.update(cache_for_tools())
 
-    from systola_hw.synthesis import sources  # The other commands must not pay for importing Amaranth.
-
     with _working_folder(output) as folder, _showing_steps() as progress:
         progress("Generating Verilog")
-        sources.write_sources(folder, config)
+        sources.write_sources(folder, verilog_for(config).read_text())
         progress("Starting Yosys; a build from pip takes minutes on its first run")
         synthesised = flow.synthesise(folder, sources.TOP, part, progress)
         routed = flow.route(folder, synthesised.area, part, options.seed, progress) if route else None
