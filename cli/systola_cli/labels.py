@@ -17,19 +17,23 @@ from systola_cli.inputs import text
 TOP_CLASSES = 5
 
 LIMIT = 1 << 24
-_NUMBERED = re.compile(r"([0-9]{1,9})(?:\s*[:,;]\s*|\s+)(.+)")
+_NUMBERED = re.compile(r'"?([0-9]{1,9})"?(?:\s*[:,;]\s*|\s+)(.+)')
 
 _log = logging.getLogger("systola")
 
 
+def _cell(name: str) -> str:
+    """Without the quotes and the empty cells that a spreadsheet adds."""
+    name = name.rstrip(",; ") or name
+    return name[1:-1].replace('""', '"') if len(name) > 2 and name[0] == name[-1] == '"' else name
+
+
 def _by_class(lines: list[str]) -> list[str]:
     """Lines that start with the numbers from 0 up, in any order, name the classes of those numbers."""
-    numbered = {int(match[1]): match[2] for match in map(_NUMBERED.fullmatch, lines) if match}
-    return (
-        [numbered[index] for index in sorted(numbered)]
-        if numbered.keys() == set(range(len(lines)))
-        else lines
-    )
+    rows = [line for line in lines if line.strip(",; ")]
+    numbered = {int(match[1]): _cell(match[2]) for match in map(_NUMBERED.fullmatch, rows) if match}
+    is_numbered = rows and numbered.keys() == set(range(len(rows)))
+    return [numbered[index] for index in sorted(numbered)] if is_numbered else lines
 
 
 @dataclass(frozen=True)
@@ -53,7 +57,8 @@ class Labels:
         with place(str(path)):
             names = list(filter(str.strip, text.decoded(content).splitlines()))
         outputs = [graph.tensors[name] for name in graph.outputs]
-        if len(names) <= max(output.size for output in outputs) + 1:
+        # A file that is far too long is refused without reading each line.
+        if len(names) <= 2 * max(output.size for output in outputs) + 100:
             names = _by_class([" ".join(line.split()) for line in names])
         for output in outputs:
             if output.size == len(names):

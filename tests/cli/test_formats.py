@@ -342,6 +342,7 @@ def test_mean_and_scale_take_fractions_and_lists(run):
         "\ufeffa\r\nb\r\n\r\nc\r\nd e \r\n",
         "0 a\n1 b\n2 c\n3  d e",
         "3: d e\n1: b\n0: a\n2: c",
+        '"3","d e",\n,,\n"1","b",\n0,a,\n2,c,\n',
         "background\na\nb\nc\nd e",
     ],
 )
