@@ -105,5 +105,5 @@ def test_the_wrapper_reaches_every_bit_of_every_port(tmp_path):
         ("_".join(path), direction, str(len(signal)))
         for direction in ("in", "out")
         for path, member, signal in npu.signature.flatten(npu)
-        if member.flow.value == direction
+        if member.flow.name.lower() == direction
     ]
