@@ -235,7 +235,7 @@ def _damage_onnx(rng, model, others):
         case 10:
             node.attribute.extend(donor.attribute)
         case 11 if not rng.integers(4):
-            node.attribute.append(onnx.helper.make_attribute("body", _nested(graph, pick(rng, [0, 1, 30]))))
+            node.attribute.append(onnx.helper.make_attribute("body", _nested(graph, pick(rng, [0, 1, 10]))))
         case 11:
             model.opset_import[0].version = rng.integers(1, 30)
         case _:
