@@ -8,6 +8,7 @@ from support.corpus import corpus_path
 from support.oracles import require_framework
 from systola import InferenceSession
 from systola.frontends import read_model
+from systola.frontends.tflite import container
 
 MODES = [
     [],
@@ -123,7 +124,27 @@ def test_none_gives_the_float_model_in_a_file_that_runs_on_the_host(systola, qua
     } == {None}
     assert systola("verify", "out.tflite", "--input", "samples.npz", "--backend", "golden").code == 0
     np.testing.assert_equal(run_litert("out.tflite", stacks), run_litert(model, stacks))
+    assert not any(
+        tensor.scales for tensor in container.unpack((tmp_path / "out.tflite").read_bytes()).tensors
+    )
     assert quantize("out.tflite", "-o", "again.tflite").code == 0
+
+
+def test_a_file_that_is_marked_as_float_by_an_unread_constant_still_opens(systola, quantize, tmp_path):
+    b = float_models.FloatBuilder()
+    b.operator("RELU", [b.input((1, 4))])
+    b.constant([0], np.int8, name="systola/float_on_purpose")
+    calibrate(model := b.save(tmp_path / "marked.tflite"), 1)
+    assert systola("check", model).code == quantize(model, "-o", "out.tflite").code == 0
+
+
+@pytest.mark.parametrize(("bias", "code"), [(0, 0), (1e20, 2)])
+def test_a_vanishing_input_range_gives_a_usable_scale_or_a_refusal(quantize, tmp_path, bias, code):
+    b = float_models.FloatBuilder()
+    b.operator("FULLY_CONNECTED", [b.input((1, 1)), b.floats([[1e-20]]), b.floats([bias])])
+    np.savez("samples.npz", t0=np.float32([[1e-30], [2e-30]]))
+    ending = quantize(b.save(tmp_path / "float.tflite"), "-o", "out.tflite")
+    assert (ending.code, "no float32 scale suits its weights and bias" in ending.err) == (code, bool(code))
 
 
 def test_zero_points_for_each_channel_go_into_a_program(systola, quantize, classifier):

@@ -147,6 +147,7 @@ def test_normalisations_and_clamps_leave_no_operator(quantize, exported):
 
 def test_none_gives_the_float_model_in_a_file_that_runs_on_the_host(systola, quantize, exported):
     assert quantize(exported, "--none").code == 0
+    assert "DequantizeLinear" not in operators("out.onnx")
     assert (
         systola("run", "out.onnx", "--input", "samples.npy", "--backend", "golden", "--output", "y.npz").code
         == 0
@@ -192,6 +193,13 @@ def test_a_rewritten_operator_keeps_its_meaning(quantize, case, flags, least):
     assert ending.code == 0, ending.err
     with np.errstate(divide="ignore"):
         assert snr(run_onnx("float.onnx"), run_onnx("out.onnx")) > least
+
+
+def test_verify_names_the_float_layers_whose_terms_can_cancel(systola, quantize):
+    assert quantize(save("t = Mul (x, c) y = Elu (t)", c=1e-4), "--none").code == 0
+    ending = systola("verify", "out.onnx", "--input", "samples.npy", "--backend", "golden")
+    assert ending.code == 1
+    assert "that is the cause. elu_1: ONNX Runtime computes this in float32" in " ".join(ending.out.split())
 
 
 def test_pairs_lie_along_the_input_channels(quantize):

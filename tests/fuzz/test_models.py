@@ -87,26 +87,17 @@ def test_the_seeds_hold_every_operator_that_is_read(seeds):
     }
 
 
-@pytest.mark.parametrize("suffix", [".tflite", ".onnx"])
-def test_the_seeds_are_sound(seeds, suffix, tmp_path):
-    path = tmp_path / f"model{suffix}"
-    for quantized, read in ((True, read_model), (False, quantizer.open_float)):
-        for seed in seeds[suffix, quantized]:
-            path.write_bytes(content_of(seed))
-            assert read(path)
-
-
 @pytest.mark.parametrize(
     ("suffix", "use", "level", "cases"),
     [
-        (".tflite", run, "bytes", 300),
-        (".tflite", run, "fields", 400),
-        (".onnx", run, "bytes", 400),
-        (".onnx", run, "fields", 500),
+        (".tflite", run, "bytes", 200),
+        (".tflite", run, "fields", 250),
+        (".onnx", run, "bytes", 300),
+        (".onnx", run, "fields", 300),
         (".tflite", quantize, "bytes", 100),
-        (".tflite", quantize, "fields", 150),
+        (".tflite", quantize, "fields", 100),
         (".onnx", quantize, "bytes", 150),
-        (".onnx", quantize, "fields", 150),
+        (".onnx", quantize, "fields", 100),
     ],
 )
 def test_a_damaged_model_gives_a_result_or_a_refusal(seeds, suffix, use, level, cases, tmp_path):

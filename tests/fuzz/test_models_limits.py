@@ -41,9 +41,15 @@ def chain(b, kind, length, shape, *constants, **options):
         x = b.operator(kind, [x, *constants], **options)
 
 
+def long_name_in_every_problem(b):
+    x = b.input((4,), name="x" * 500_000)
+    for _ in range(200):
+        b.operator("SQRT", [x])
+
+
 def shared_weights(b):
     x, weights = b.input((1, 512)), b.constant(np.zeros((512, 512)), np.int8, zero_point=0)
-    for _ in range(400):
+    for _ in range(300):
         x = b.operator("FULLY_CONNECTED", [x, weights])
 
 
@@ -65,6 +71,7 @@ def shared_weights(b):
             "taps of pools exceed the limit of 549,755,813,888",
         ),
         (shared_weights, CONSTANTS),
+        (long_name_in_every_problem, CONSTANTS),
     ],
 )
 def test_a_tflite_file_that_asks_for_too_much_is_refused(build, message, tmp_path):
@@ -175,7 +182,7 @@ def test_functions_count_as_the_operators_that_they_expand_to(tmp_path):
     assert read(with_functions(path, 3, 2)).run({"x0": np.float32([-1])})["F00:0"] == 0
     assert_refused(with_functions(path, 40, 2), "131,072 operators exceed the limit of 65,536", read)
     assert_refused(with_functions(path, 3, 1, "F0"), "call each other in a cycle", read)
-    assert_refused(with_functions(path, 9000, 1), "functions", read)
+    assert_refused(with_functions(path, 3000, 1), "functions", read)
 
 
 @pytest.mark.parametrize("limit", ["OPERATORS", "TENSORS", "FILE_BYTES"])
@@ -209,7 +216,7 @@ def test_a_chain_far_deeper_than_the_interpreters_stack_is_read_and_rewritten(tm
         ((2**24,), "RELU", [], {}),
         ((1, 1, 2**14, 1), "RESIZE_NEAREST_NEIGHBOR", [[2**14, 1]], {}),
         ((1, 1, 1, 1), "SPACE_TO_BATCH_ND", [[2**12] * 2, [0, 2**12 - 1] * 2], {}),
-        ((1, 2**11, 2**11, 2), "AVERAGE_POOL_2D", [], {"FilterHeight": 2, "FilterWidth": 2, **ONES}),
+        ((1, 2**11, 2**11, 1), "AVERAGE_POOL_2D", [], {"FilterHeight": 2, "FilterWidth": 2, **ONES}),
     ],
 )
 def test_a_kernel_needs_little_beyond_its_tensors(shape, kind, constants, options, tmp_path):

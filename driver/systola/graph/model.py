@@ -43,6 +43,12 @@ class Tensor:
         return self.size * self.dtype.itemsize
 
     @property
+    def stored_bytes(self) -> int:
+        """What each use of it makes a reader go through: its name, scales and data."""
+        scales = self.quantization.scales if self.quantization else ()
+        return len(self.name) + 4 * len(scales) + (0 if self.data is None else self.nbytes)
+
+    @property
     def scale(self) -> float:
         """The scale of a tensor that is quantized as a whole."""
         assert self.quantization is not None

@@ -19,6 +19,8 @@ _LARGEST_BIAS = 2**30
 """Leaves half of an int32 accumulator to the products."""
 _LEAST_MULTIPLIER = 2.0**-20
 """From accumulator to output code. Finer weights than that change no output, and only swell the bias."""
+_LEAST_STEP = float(np.finfo(np.float32).smallest_normal)
+"""Of an accumulator."""
 
 
 def code_type(mode: Mode) -> np.dtype:
@@ -164,9 +166,15 @@ def quantize_layer(
     offsets = np.zeros(len(weights)) if bias is None else bias.astype(np.float64)
     if not (finite := np.isfinite(offsets)).all():
         raise InputError(f"a bias is {offsets[~finite][0]}, which no code stands for")
-    least = np.maximum(np.abs(offsets) / _LARGEST_BIAS, _LEAST_MULTIPLIER * output.scale) / source.scale
-    codes, scales, zero_points = fit_weights(weights, mode, 0, least)
-    bias_scales = scales * np.float32(source.scale)
+    least = np.maximum(np.abs(offsets) / _LARGEST_BIAS, max(_LEAST_MULTIPLIER * output.scale, _LEAST_STEP))
+    codes, scales, zero_points = fit_weights(weights, mode, 0, least / source.scale)
+    with np.errstate(over="ignore"):
+        bias_scales = scales * np.float32(source.scale)
+    if not np.all(np.isfinite(bias_scales) & (np.abs(offsets) / 2**31 < bias_scales)):
+        raise InputError(
+            f"no float32 scale suits its weights and bias beside an input of scale {source.scale:g}; "
+            "check the calibration samples, and how they are normalised"
+        )
     deviation = Deviation()
     deviation.add(weights.T, (codes.T - zero_points) * scales)
     sums = np.rint(offsets / bias_scales).astype(np.int32)

@@ -113,7 +113,7 @@ class _Reader:
     @staticmethod
     def _convert(site: Site) -> list[Value]:
         kind = site.node.op_type
-        site.builder.allowance.spend(sum(x.tensor.nbytes for x in site.inputs if x and x.is_constant))
+        site.builder.allowance.spend(sum(value.tensor.stored_bytes for value in site.inputs if value))
         converter = folding.fold if folding.can_fold(site) else CONVERTERS.get(kind)
         if converter is None:
             raise InputError(f"{kind} is supported only on constants and shapes")

@@ -295,6 +295,7 @@ class _Unpacker:
                 vector = getattr(view, f"{name}AsNumpy", None)
                 options[name] = self._vector(vector) if vector else getattr(view, name)()
         if kind == "CUSTOM":
+            self._take(len(custom_code))
             options = {
                 "CustomCode": custom_code,
                 "CustomOptions": bytes(self._vector(operator.CustomOptionsAsNumpy)),

@@ -164,6 +164,7 @@ class _Reader:
     def bind(self, index: int) -> list[str]:
         """Fixes an input's free batch size at the one stored, and says so."""
         stored, name = self.file.tensors[index], self.names[index]
+        self.allowance.spend(len(name) + 4 * (len(stored.signature) + len(stored.scales)))
         with self._noting(index):
             self.tensor(index)
         with self._noting(index):
@@ -191,7 +192,9 @@ class _Reader:
         for index in indices:
             if index not in self.unknown:
                 with self._noting(index), place(name):
-                    (self.tensor if index in inputs else self._declared)(index)
+                    self.allowance.spend(
+                        (self.tensor if index in inputs else self._declared)(index).stored_bytes
+                    )
         return self.unknown.isdisjoint(indices)
 
     def _assume_outputs(self, operator: FileOperator) -> None:
@@ -270,7 +273,6 @@ class _Reader:
             f"has {len(indices)} inputs, but takes {' or '.join(map(str, converter.input_counts))}",
         )
         inputs = [self.tensor(index) for index in indices]
-        self.allowance.spend(sum(tensor.nbytes for tensor in inputs if tensor.data is not None))
         for index in operator.outputs:
             if index in self.tensors or self.file.tensors[index].data:
                 raise InputError(f"writes tensor {self.names[index]!r}, which is already in use")

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from systola.frontends.imported import FLOAT_MARK
 from systola.frontends.onnx import file
 from systola.graph.names import Names
 
@@ -81,5 +82,5 @@ class Draft:
             opset_imports=original.opset_import,
             producer_name="systola",
         )
-        model.metadata_props.extend(original.metadata_props)
+        model.metadata_props.extend(entry for entry in original.metadata_props if entry.key != FLOAT_MARK)
         return model

@@ -136,7 +136,7 @@ class _Rewriter:
         for name in filter(self.formats.__contains__, self.outputs):
             (self._codes if name in self.integer_ports else self.real)(name)
         model = self.draft.model()
-        if not self.codes and not any(entry.key == FLOAT_MARK for entry in model.metadata_props):
+        if not self.codes:
             model.metadata_props.add(key=FLOAT_MARK, value="1")
         for value in (*model.graph.input, *model.graph.output):
             if value.name in self.integer_ports:
