@@ -257,7 +257,7 @@ ROWS = {
     "Config file": ["spec.config.FILE_LIMIT"],
     "Array or raw": ["cli.inputs.arrays.LIMIT"],
     "Text input": ["cli.inputs.text.LIMIT"],
-    "Picture": ["cli.inputs.pictures.LIMIT", "cli.inputs.pictures.PIXEL_LIMIT"],
+    "Picture": [f"cli.inputs.pictures.{name}" for name in ("LIMIT", "PIXEL_LIMIT", "SIDE_LIMIT")],
     "Labels": ["cli.labels.LIMIT"],
 }
 
