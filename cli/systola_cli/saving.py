@@ -1,6 +1,7 @@
 """The files that commands write."""
 
 import io
+import reprlib
 import zipfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -15,6 +16,7 @@ from systola.spec.config import PRESETS
 from systola_cli.samples import RAW_SUFFIXES, TEXT_SUFFIXES
 
 _ROW_DELIMITERS = {".csv": ",", ".tsv": "\t"}
+_LONGEST_MEMBER = 0xFFFF - len(".npy")
 
 
 def check_targets(paths: Iterable[Path | None], sources: Iterable[Path | None] = ()) -> None:
@@ -49,6 +51,8 @@ def _archive(samples: Sequence[Mapping[str, np.ndarray]]) -> bytes:
     # np.savez takes names as keywords, so it would misread an output called `file` or `allow_pickle`.
     with zipfile.ZipFile(content, "w") as archive:
         for name in samples[0]:
+            if "\0" in name or len(name.encode()) > _LONGEST_MEMBER:
+                raise InputError(f"an .npz cannot hold the name {reprlib.repr(name)}; save as .npy instead")
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.save(member, tensors.joined([outputs[name] for outputs in samples]))
     return content.getvalue()

@@ -19,6 +19,7 @@ from systola.graph.operators import Quantize
 from systola_cli.inputs.reals import Normalisation
 from systola_cli.labels import Labels
 from systola_cli.samples import gather
+from systola_cli.saving import save_outputs
 
 CODES = [-3, 0, 7, 127]
 """Of the real values 0, 1.5, 5 and 65."""
@@ -264,6 +265,18 @@ def test_values_beyond_the_inputs_range_get_a_notice_and_keep_their_sign(read, c
     half = taking(dtype=np.float16, quantized=False)
     assert read("x.txt", "1e5 -1e5 inf 1", half) == [[np.inf, -np.inf, np.inf, 1]]
     assert "2 of 4 values are too large for float16" in caplog.text
+
+
+def test_a_picture_is_the_same_when_it_is_converted_in_strips(read, monkeypatch):
+    monkeypatch.setattr("systola_cli.inputs.pictures._STRIP_PIXELS", 4)
+    pixels = np.arange(30, dtype=np.uint8).reshape(5, 2, 3)
+    assert read("x.png", saved(pixels), taking((1, 5, 2, 3), np.uint8)) == [list(range(30))]
+
+
+@pytest.mark.parametrize("name", ["a\0b", "x" * 70_000], ids=["NUL", "long"])
+def test_an_output_whose_name_no_npz_holds_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match="cannot hold the name"):
+        save_outputs(tmp_path / "y.npz", [{name: np.zeros(1)}])
 
 
 def test_a_picture_of_one_endless_row_or_column_is_refused(read):

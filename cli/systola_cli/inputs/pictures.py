@@ -25,6 +25,7 @@ FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
 PIXEL_LIMIT = 1 << 27
 SIDE_LIMIT = 1 << 20
 """Pillow keeps tables for each row and column."""
+_STRIP_PIXELS = SIDE_LIMIT
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _DAMAGE = (
     OSError,
@@ -103,6 +104,19 @@ def _eight_bits(picture: "Image") -> "Image":
     return grey
 
 
+def _converted(picture: "Image", mode: str) -> "Image":
+    """On white, unless `mode` has transparency. Each step makes a copy, so it goes in strips."""
+    from PIL import Image
+
+    whole, rows = Image.new(mode, picture.size), _STRIP_PIXELS // picture.width
+    for top in range(0, picture.height, rows):
+        strip = _eight_bits(picture.crop((0, top, picture.width, min(top + rows, picture.height))))
+        if strip.has_transparency_data and mode != "RGBA":
+            strip = Image.alpha_composite(Image.new("RGBA", strip.size, "white"), strip.convert("RGBA"))
+        whole.paste(strip.convert(mode), (0, top))
+    return whole
+
+
 def _pixels(content: bytes, tensor: Tensor) -> np.ndarray:
     from PIL import Image, ImageOps  # A run without pictures should not wait for it.
 
@@ -112,10 +126,7 @@ def _pixels(content: bytes, tensor: Tensor) -> np.ndarray:
             raise Image.DecompressionBombError
         frame = _frame(tensor)
         ImageOps.exif_transpose(picture, in_place=True)
-        picture = _eight_bits(picture)
-        if picture.has_transparency_data and frame.channels < 4:
-            picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-        picture = picture.convert(_MODES[frame.channels])
+        picture = _converted(picture, _MODES[frame.channels])
         picture = picture.resize((frame.width, frame.height), Image.Resampling.BILINEAR)
     pixels = np.asarray(picture).reshape(frame.height, frame.width, frame.channels)
     return (pixels.transpose(2, 0, 1) if frame.planar else pixels).reshape(1, *tensor.shape)

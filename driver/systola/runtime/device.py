@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import logging
 from collections.abc import Mapping
-from types import TracebackType
 
 import numpy as np
 
@@ -216,7 +215,7 @@ class Device:
     def __enter__(self) -> "Device":
         return self
 
-    def __exit__(self, kind: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     # The callers of the methods below hold the lock.
