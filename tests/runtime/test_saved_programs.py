@@ -231,12 +231,10 @@ def test_a_large_file_that_is_no_program_is_refused_unread(tmp_path):
         Program.load(tmp_path / "film")
 
 
-def test_a_model_may_come_from_a_pipe(digits_model):
-    source, sink = os.pipe()
-    os.write(sink, digits_model.read_bytes())
-    os.close(sink)
-    assert InferenceSession(f"/dev/fd/{source}", backend="golden").get_inputs()[0].name == "image"
-    os.close(source)
+def test_a_pipe_is_refused_as_a_model_without_waiting_for_its_writer(tmp_path):
+    os.mkfifo(tmp_path / "model")
+    with pytest.raises(InputError, match="it is a pipe"):
+        InferenceSession(tmp_path / "model", backend="golden")
 
 
 def test_names_in_a_program_are_never_code_or_paths(saved, tmp_path):

@@ -71,7 +71,7 @@ def compile(
 
 
 def is_saved(path: PathLike) -> bool:
-    """A pipe is not looked into, which would use up its start."""
+    """A pipe is not looked into, which could wait for ever."""
     file = files.as_path(path)
     return file.suffix == ".systola" or (
         os.path.isfile(file) and files.read(file, len(container.MAGIC)) == container.MAGIC  # noqa: PTH113
