@@ -102,6 +102,15 @@ def test_names_need_not_be_utf_8(quantized, tmp_path):
     assert graph.inputs == (r"gr\xf6\xdfe",)
 
 
+@pytest.mark.parametrize("read", [read_model, quantizer.open_float])
+def test_only_a_function_has_attributes_that_refer_to_others(read, tmp_path):
+    b = OnnxBuilder()
+    y = b.Elu(b.input([4]), alpha=2.0)
+    b.nodes[0].attribute[0].ref_attr_name = "alpha"
+    with pytest.raises(InputError, match="an attribute outside any function refers to a function's"):
+        read(b.save(tmp_path / "model.onnx", y))
+
+
 def test_a_mean_whose_scale_overflows_float32_gives_the_zero_point(tmp_path):
     b = OnnxBuilder()
     y = b.QuantizeLinear(b.AveragePool(image(b), kernel_shape=[2, 2]), 3e38, np.int8(5))

@@ -138,6 +138,10 @@ def load(path: Path, content: bytes) -> onnx.ModelProto:
     limits.check_count(len(graph.node), limits.OPERATORS, "operators")
     results = sum(len(node.output) for node in graph.node)
     limits.check_count(len(graph.initializer) + max(len(graph.input), results), limits.TENSORS, "tensors")
+    require(
+        not any(attribute.ref_attr_name for node in graph.node for attribute in node.attribute),
+        "an attribute outside any function refers to a function's; the file is damaged",
+    )
     external = []
     for message in messages(model):
         _mend_text(message)
