@@ -2,6 +2,7 @@
 
 import copy
 import math
+import struct
 
 import flatbuffers
 import numpy as np
@@ -150,11 +151,10 @@ def _damage_tflite(rng, model):
 
 def damaged_tflite(content, rng):
     for _ in range(pick(rng, [1, 1, 2, 3])):
-        model = unpacked(content)
         try:
-            _damage_tflite(rng, model)
+            _damage_tflite(rng, model := unpacked(content))
             content = packed(model)
-        except (TypeError, ValueError, LookupError, AttributeError):
+        except (TypeError, ValueError, LookupError, AttributeError, OverflowError, struct.error):
             break  # The value does not fit its field, or earlier damage took away what was to be damaged.
     return content
 
