@@ -8,6 +8,7 @@ from pathlib import Path
 import from_c
 import kernels
 import labelled
+import memory
 import models
 import quantization
 import scaling
@@ -18,6 +19,7 @@ from systola import SystolaError
 BENCHMARKS = {
     "speed": speed,
     "scaling": scaling,
+    "memory": memory,
     "models": models,
     "kernels": kernels,
     "labelled": labelled,

@@ -1,6 +1,7 @@
 """Layers that come near the limits of a command's fields, of a RAM or of a program."""
 
 import dataclasses
+import gc
 
 import numpy as np
 import pytest
@@ -79,3 +80,15 @@ def test_a_batch_of_millions_stays_on_the_host(layer):
     with bounded():
         (step,) = compile_graph(graph, Config(), Arithmetic.named("litert")).steps
     assert step.reason == "its addressing would take over 16384 separate pieces"
+
+
+def test_compiling_leaves_nothing_for_the_garbage_collector():
+    arguments = GraphBuilder().input((1, 8, 8, 3)).conv(8, 3).build(), Config(), Arithmetic.named("litert")
+    compile_graph(*arguments)
+    gc.collect()
+    gc.disable()
+    try:
+        compile_graph(*arguments)
+        assert gc.collect() == 0
+    finally:
+        gc.enable()

@@ -21,6 +21,8 @@ from systola.compiler.views import View, spans
 from systola.spec.commands import WORDS, Codes, Combine, Engine, Grid, Matrix, Ram, Sum, Vector
 from systola.spec.config import Config
 
+_Pieces = list[tuple[Part, Weights | View]]
+
 
 @dataclass(frozen=True)
 class Schedule:
@@ -107,8 +109,6 @@ class _ArrayScheduler:
         self._results = Ring(staging[len(staging) - result_bytes :])
         self._operands = Ring(staging[len(staging) - result_bytes - operand_bytes :][:operand_bytes])
         self._sources = Ring(staging[: len(staging) - result_bytes - operand_bytes])
-        self._pieces = functools.cache(self._pack_pieces)
-        self._parameters = functools.cache(self._pack_parameters)
 
     def _parts(self) -> Iterator[Part]:
         for term in self._sweep.terms:
@@ -139,13 +139,13 @@ class _ArrayScheduler:
             for index, own in enumerate(kept)
         ]
 
-    def _pack_pieces(self, part: Part, group: range) -> list[tuple[Part, Weights | View]]:
+    def _pack_pieces(self, part: Part, group: range) -> _Pieces:
         """What is left of the part for these outputs, each piece with its weights."""
         weights, zero, config = part.term.weights, part.term.weight_zero_point, self._config
         if isinstance(weights, View):
             block = group.start // config.columns
             return [(part, weights.crop(range(block, block + 1), part.channels))]
-        pieces: list[tuple[Part, Weights | View]] = []
+        pieces: _Pieces = []
         for piece in (
             self._without_empty_tiles(part, weights[part.of_weights(group)]) if self._skips else [part]
         ):
@@ -162,11 +162,13 @@ class _ArrayScheduler:
         scales = sweep.scales[own] if len(sweep.scales) > 1 else sweep.scales
         return pack_parameters(sweep.bias[own], scales, sweep.wide, self._config.lanes)
 
-    def _multiply(self, part: Part, tile: Tile, chunk: range, group: range, bank: int) -> None:
+    def _multiply(
+        self, part: Part, pieces: _Pieces, tile: Tile, chunk: range, group: range, bank: int
+    ) -> None:
         term, axis, config, transfers = part.term, self._tiling.axis, self._config, self._transfers
         rows, columns = (part.reach(tile, a)[1] for a in (0, 1))
         staged = chunk if term.depthwise else part.channels
-        for piece, weights in self._pieces(part, group):
+        for piece, weights in pieces:
             row, access = transfers.load_weights(weights)
             patch = None
             if rows and columns:
@@ -194,7 +196,9 @@ class _ArrayScheduler:
             reads = [access, touching(patch)] if patch else [access]
             transfers.stream.add(Engine.MATRIX, body, cycles, reads, [Access(ACCUMULATORS, bank, (1,))])
 
-    def _drain(self, tile: Tile, chunk: range, group: range, bank: int, result: View) -> None:
+    def _drain(
+        self, parameters: bytes, tile: Tile, chunk: range, group: range, bank: int, result: View
+    ) -> None:
         sweep, operand = self._sweep, None
         if sweep.operand:
             operand = self._transfers.load(
@@ -207,7 +211,7 @@ class _ArrayScheduler:
             sweep,
             (result.crop(channels=_within(group, chunk, sweep.item_bytes)), operand),
             self._tiling.axis,
-            self._parameters(group),
+            parameters,
             -(-len(group) // self._config.lanes) * slots,
             [Access(ACCUMULATORS, bank, (1,))],
             channels=len(group),
@@ -220,6 +224,7 @@ class _ArrayScheduler:
     def emit(self, banks: Iterator[int]) -> None:
         sweep, tiling, parts = self._sweep, self._tiling, list(self._parts())
         rows, columns = (spans(sweep.result.shape[axis], tiling.tile[axis]) for axis in (0, 1))
+        pieces, parameters = functools.cache(self._pack_pieces), functools.cache(self._pack_parameters)
         tiles = list(itertools.product(rows, columns))
         for chunk, tile in itertools.product(spans(len(sweep.bias), tiling.chunk), tiles):
             result = sweep.result.crop(*tile, _within(chunk, range(0), sweep.item_bytes))
@@ -227,8 +232,8 @@ class _ArrayScheduler:
             for group in spans(chunk, tiling.group):
                 bank = next(banks)
                 for part in parts:
-                    self._multiply(part, tile, chunk, group, bank)
-                self._drain(tile, chunk, group, bank, staged)
+                    self._multiply(part, pieces(part, group), tile, chunk, group, bank)
+                self._drain(parameters(group), tile, chunk, group, bank, staged)
             self._transfers.store(staged, result)
 
 
