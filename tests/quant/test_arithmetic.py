@@ -42,3 +42,8 @@ def test_rounding_depends_on_operator_and_types(name, operator, input_dtype, bia
 )
 def test_clamp_range(bounds, scale, zero_point, dtype, expected):
     assert Arithmetic.named("litert").clamp_range(bounds, scale, zero_point, dtype) == expected
+
+
+def test_scales_whose_multiplier_is_zero_times_infinity_are_refused():
+    with pytest.raises(InputError, match="1e-30 of the input and 1e-42 of the output give no multiplier"):
+        Arithmetic.named("qnnpack").scales("CONV_2D", 1e-30, (1e-30,), 1e-42)

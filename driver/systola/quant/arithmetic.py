@@ -115,8 +115,14 @@ class Arithmetic:
     ) -> np.ndarray:
         """The factor from accumulator to output code, one for each weight scale."""
         weights = np.atleast_1d(np.asarray(weight_scales, np.float64))
-        with np.errstate(over="ignore"):
-            return self.scale_formula(float(input_scale), weights, float(output_scale))
+        with np.errstate(over="ignore", invalid="ignore"):
+            scales = self.scale_formula(float(input_scale), weights, float(output_scale))
+        if np.isnan(scales).any():
+            raise InputError(
+                f"the scales {input_scale:g} of the input and {output_scale:g} of the output give no "
+                "multiplier in float32; quantize the model again with representative data"
+            )
+        return scales
 
     def clamp_range(
         self, bounds: tuple[float, float], scale: float, zero_point: int, dtype: DTypeLike
