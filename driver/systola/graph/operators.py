@@ -150,12 +150,10 @@ class Reshape(Operator):
     """One input, whose bytes take the output's shape."""
 
 
-@dataclass(frozen=True)
+@_operator("SOFTMAX", Pattern.OPAQUE)
 class Softmax(Operator):
     """Along the last axis."""
 
-    NAME = "SOFTMAX"
-    PATTERN = Pattern.OPAQUE
     beta: float = 1.0
 
 
@@ -205,10 +203,9 @@ class Quantize(Operator):
     """From float32, or from other codes."""
 
 
-@dataclass(frozen=True)
+@_operator("DEQUANTIZE", Pattern.ELEMENTWISE)
 class Dequantize(Operator):
-    NAME = "DEQUANTIZE"
-    PATTERN = Pattern.ELEMENTWISE
+    pass
 
 
 @_operator("RELU", Pattern.ELEMENTWISE)
@@ -228,10 +225,9 @@ class Logistic(Operator):
     pass
 
 
-@dataclass(frozen=True)
+@_operator("TANH", Pattern.ELEMENTWISE)
 class Tanh(Operator):
-    NAME = "TANH"
-    PATTERN = Pattern.ELEMENTWISE
+    pass
 
 
 @_operator("HARD_SWISH", Pattern.ELEMENTWISE)
@@ -239,12 +235,10 @@ class HardSwish(Operator):
     pass
 
 
-@dataclass(frozen=True)
+@_operator("PAD", Pattern.INJECTIVE)
 class Pad(Operator):
     """`before` and `after` have an entry for each axis. `value` is a code."""
 
-    NAME = "PAD"
-    PATTERN = Pattern.INJECTIVE
     before: tuple[int, ...]
     after: tuple[int, ...]
     value: int
@@ -343,12 +337,10 @@ class GatherNd(Operator):
     """Inputs: values, and indices whose last axis holds a position in the values' leading axes."""
 
 
-@dataclass(frozen=True)
+@_operator("ARG_MAX", Pattern.REDUCTION)
 class ArgMax(Operator):
     """The first of equal maxima."""
 
-    NAME = "ARG_MAX"
-    PATTERN = Pattern.REDUCTION
     axis: int
 
 
@@ -357,10 +349,8 @@ class Cast(Operator):
     """Converts the stored numbers, whatever their quantization."""
 
 
-@dataclass(frozen=True)
+@_operator("DIV", Pattern.BROADCAST)
 class Div(Operator):
-    NAME = "DIV"
-    PATTERN = Pattern.BROADCAST
     activation: Activation = Activation.NONE
 
 
@@ -369,10 +359,9 @@ class FloorDiv(Operator):
     pass
 
 
-@dataclass(frozen=True)
+@_operator("SQRT", Pattern.ELEMENTWISE)
 class Sqrt(Operator):
-    NAME = "SQRT"
-    PATTERN = Pattern.ELEMENTWISE
+    pass
 
 
 @_operator("MEAN_POOL_2D", Pattern.OUTPUT_FUSABLE)
@@ -397,12 +386,10 @@ class ScaledSoftmax(Operator):
     """ONNX Runtime's softmax from codes to codes of any quantization, along the last axis."""
 
 
-@dataclass(frozen=True)
+@_operator("CURVE", Pattern.ELEMENTWISE)
 class Curve(Operator):
     """One of `graph.curves`, on float32."""
 
-    NAME = "CURVE"
-    PATTERN = Pattern.ELEMENTWISE
     function: str
     parameters: tuple[float, ...] = ()
 
