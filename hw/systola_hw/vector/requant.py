@@ -37,8 +37,7 @@ class RequantLane(wiring.Component):
       of that step follows from the whole part, so no normaliser is needed.
 
     `rounding` and `clamp` must hold still from a cycle before values enter the lane until they have left.
-    `product` is the nudged magnitude
-    times the multiplier, for a sequencer that borrows the lane.
+    `product` is the nudged magnitude times the multiplier, for a sequencer that borrows the lane.
     """
 
     PRODUCT_LATENCY = 5
@@ -74,10 +73,14 @@ class RequantLane(wiring.Component):
         addend = Mux(negative, dropped & ~(dropped >> 1), dropped >> 1)
         carry = Mux(dropped[0], odd, negative)
         rounded = (Cat(carry, inverted) + Cat(carry, addend))[1:]
-        return delayed(m, rounded & ~Cat(dropped, C(0, FLOAT32_BITS + 1)), name="magnitude")
+        kept = rounded & ~Cat(dropped, C(0, FLOAT32_BITS + 1))
+        return delayed(m, kept[: len(self.value)], name="magnitude")
 
     def _multiply(self, m: Module, magnitude: Value, multiplier: Value, nudge: Value) -> None:
-        """Three stages: partial products, a row for each slice of the magnitude, and the sum of the rows."""
+        """Three stages: partial products, a row for each slice of the magnitude, and the sum of the rows.
+
+        The way from a DSP block can take most of a cycle, so a row has one adder, and the nudge comes later.
+        """
         rows = []
         for start in range(0, len(magnitude), MAGNITUDE_SLICE):
             low, middle, high = (
@@ -86,21 +89,22 @@ class RequantLane(wiring.Component):
             )
             apart = Cat(low, C(0, MULTIPLIER_SLICE - MAGNITUDE_SLICE), high)
             row = add_at(apart, middle, MULTIPLIER_SLICE)[: MAGNITUDE_SLICE + MULTIPLIER_BITS]
-            rows.append(delayed(m, row + nudge if start == 0 else row, name="row"))
-        product = rows[0]
-        for number, row in list(enumerate(rows))[1:]:
-            product = named(m, "rows", add_at(product, row, number * MAGNITUDE_SLICE))
+            rows.append(delayed(m, row, name="row"))
+        product = rows.pop()
+        for row in reversed([named(m, "nudged", rows[0] + nudge), *rows[1:]]):
+            product = named(m, "rows", add_at(row, product, MAGNITUDE_SLICE))
         m.d.comb += self.product.eq(delayed(m, product, name="product"))
 
     def _nudge(self, m: Module, negative: Value, shift: Value) -> Value:
-        """One stage: the first rounding's half step, less one for a tie that goes up."""
+        """Two stages: the first rounding's half step, less one for a tie that goes up."""
         twice = self._follows(m, Round.DOUBLE, Round.DOUBLE_UP)
         ties_up = negative & self._follows(m, Round.DOUBLE, Round.DOUBLE_UP, Round.SINGLE)
         rounds_twice = twice & (shift > MULTIPLIER_BITS - SHIFT_BIAS)
         halves = Mux(rounds_twice, Mux(negative & self._follows(m, Round.DOUBLE_UP), -1, 1), 0)
         ties_up = delayed(m, ties_up, name="ties_up")
         halves = delayed(m, halves, name="halves")
-        return Cat(ties_up.replicate(MULTIPLIER_BITS - 1), halves - ties_up).as_signed()
+        top, ties_up = delayed(m, halves - ties_up, name="halves"), delayed(m, ties_up, name="ties_up")
+        return Cat(ties_up.replicate(MULTIPLIER_BITS - 1), top).as_signed()
 
     def _align(self, m: Module, shift: Value) -> tuple[Signal, Signal]:
         """Two stages: the fraction, and the whole part with a top bit for all that is too large for it."""

@@ -43,8 +43,9 @@ class VectorLane(wiring.Component):
         terms = (self.value, command.sum.first), (self.operand, command.sum.second)
         lows = [delayed(m, code * factor[:FACTOR_SLICE], name="low") for code, factor in terms]
         highs = [delayed(m, code * factor.shift_right(FACTOR_SLICE), name="high") for code, factor in terms]
-        low, high = named(m, "low", lows[0] + lows[1]), named(m, "high", highs[0] + highs[1])
-        total = delayed(m, add_at(low, high, FACTOR_SLICE), name="total")
+        # The way from a DSP block can take most of a cycle, which leaves time for one adder.
+        low, high = delayed(m, lows[0] + lows[1], name="low"), delayed(m, highs[0] + highs[1], name="high")
+        total = named(m, "total", add_at(low, high, FACTOR_SLICE))
         rounding = Mux(total < 0, command.sum.negative, command.sum.positive)
         rounded = delayed(m, (total + rounding).shift_right(ADD_FRACTION_BITS), name="rounded")
         byte = delayed(m, (clamp(rounded, command.sum_clamp) + command.zero_point)[:8], name="byte")
