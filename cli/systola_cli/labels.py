@@ -79,9 +79,9 @@ class Labels:
         """The best first. Of equal scores the lowest index wins, as with argmax."""
         with np.errstate(invalid="ignore"):
             scores = outputs[self.output.name].astype(np.float64)
-        if coded := self.output.quantization:
-            along = [-1 if axis == coded.axis else 1 for axis in range(scores.ndim)]
-            scores = (scores - np.reshape(coded.zero_points, along)) * np.reshape(coded.scales, along)
+        if self.output.quantization:
+            scales, zero_points = self.output.quantization.arrays(scores.ndim)
+            scores = (scores - zero_points) * scales
         scores = scores.ravel()
         best = np.argsort(-scores, kind="stable")[:TOP_CLASSES].tolist()
         return [Prediction(index, self.names[index], float(scores[index])) for index in best]

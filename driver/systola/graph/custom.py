@@ -105,9 +105,7 @@ def _described(tensor: Tensor) -> CustomTensor:
         return CustomTensor(tensor.shape, tensor.dtype, None, None)
     if len(quantization.scales) == 1:
         return CustomTensor(tensor.shape, tensor.dtype, tensor.scale, tensor.zero_point)
-    along = [-1 if axis == quantization.axis else 1 for axis in range(len(tensor.shape))]
-    scales, zero_points = np.reshape(quantization.scales, along), np.reshape(quantization.zero_points, along)
-    return CustomTensor(tensor.shape, tensor.dtype, scales, zero_points)
+    return CustomTensor(tensor.shape, tensor.dtype, *quantization.arrays(len(tensor.shape)))
 
 
 def _node(operator: Custom, inputs: Tensors, outputs: Tensors) -> CustomNode:

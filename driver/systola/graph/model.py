@@ -5,9 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from systola.errors import InputError
 from systola.graph.operators import Operator, Reshape
+
+
+def along(values: ArrayLike, axis: int, rank: int) -> np.ndarray:
+    """Shaped to broadcast along one axis."""
+    return np.reshape(values, [-1 if index == axis else 1 for index in range(rank)])
 
 
 @dataclass(frozen=True)
@@ -20,6 +26,10 @@ class Quantization:
     scales: tuple[float, ...]
     zero_points: tuple[int, ...]
     axis: int = 0
+
+    def arrays(self, rank: int) -> tuple[np.ndarray, np.ndarray]:
+        """The scales and the zero points, shaped to broadcast against the tensor."""
+        return along(self.scales, self.axis, rank), along(self.zero_points, self.axis, rank)
 
 
 @dataclass(frozen=True, eq=False)

@@ -17,7 +17,7 @@ LITERT = Arithmetic.named("litert")
 def read_float(path: Path, content: bytes) -> Graph:
     file = container.unpack(content)
     coded = [t.name for t in file.tensors if t.scales and not t.type.startswith("FLOAT")]
-    require(coded in ([], [FLOAT_MARK]), QUANTIZED_ALREADY)  # The mark may also be a tensor's name.
+    require(coded in ([], [FLOAT_MARK]), QUANTIZED_ALREADY)  # Older files have the mark as a tensor.
     return _fold_constants(reader.to_graph(replace(file, description=FLOAT_MARK), str(path)))
 
 

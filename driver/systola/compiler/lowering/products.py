@@ -39,8 +39,8 @@ class Product:
 
 def centred(weights: Tensor) -> np.ndarray:
     assert weights.data is not None and weights.quantization is not None
-    shape = [-1 if axis == weights.quantization.axis else 1 for axis in range(weights.data.ndim)]
-    return weights.data - np.array(weights.quantization.zero_points, np.int32).reshape(shape)
+    _, zero_points = weights.quantization.arrays(weights.data.ndim)
+    return weights.data - zero_points.astype(np.int32)
 
 
 def _as_bytes(weights: np.ndarray) -> list[tuple[np.ndarray, int]]:

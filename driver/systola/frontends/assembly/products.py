@@ -7,9 +7,9 @@ import numpy as np
 
 from systola.frontends.assembly.builder import Builder
 from systola.frontends.assembly.movement import NHWC, reshape
-from systola.frontends.assembly.values import FLOAT, Format, Value, along, check_scaled, constant
+from systola.frontends.assembly.values import FLOAT, Format, Value, check_scaled, constant
 from systola.graph import operators as ops
-from systola.graph.model import Quantization, Tensor
+from systola.graph.model import Quantization, Tensor, along
 from systola.graph.operators import Shape
 from systola.graph.signatures import check_window, require
 from systola.graph.validate import check_shape

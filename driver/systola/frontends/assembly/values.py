@@ -50,11 +50,6 @@ def encoded(values: ArrayLike, scales: ArrayLike, zero_points: ArrayLike, dtype:
     )
 
 
-def along(values: ArrayLike, axis: int, rank: int) -> np.ndarray:
-    """Shaped to broadcast along one axis."""
-    return np.reshape(values, [-1 if index == axis else 1 for index in range(rank)])
-
-
 @dataclass(frozen=True)
 class Value:
     """A framework's tensor. The graph holds it with its axes in `order`, so a transpose moves nothing."""
@@ -99,10 +94,7 @@ class Value:
         data, quantization = self.tensor.data, self.tensor.quantization
         assert data is not None
         if self.real and quantization:
-            scales, zero_points = (
-                along(values, quantization.axis, data.ndim)
-                for values in (quantization.scales, quantization.zero_points)
-            )
+            scales, zero_points = quantization.arrays(data.ndim)
             with np.errstate(over="ignore"):
                 data = np.asarray((data - zero_points).astype(FLOAT) * scales.astype(FLOAT))
         return data.transpose(np.argsort(self.order))

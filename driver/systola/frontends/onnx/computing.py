@@ -8,11 +8,12 @@ import numpy as np
 
 from systola.frontends.assembly import elementwise, products
 from systola.frontends.assembly.movement import reshape
-from systola.frontends.assembly.values import FLOAT, Format, Value, along, check_scaled, constant
+from systola.frontends.assembly.values import FLOAT, Format, Value, check_scaled, constant
 from systola.frontends.onnx import file, windows
 from systola.frontends.onnx.movement import as_matrix
 from systola.frontends.onnx.site import Site, converts
 from systola.graph import operators as ops
+from systola.graph.model import along
 from systola.graph.signatures import axis_of, require
 from systola.quant.conversions import as_floats
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from systola.frontends.assembly.movement import NHWC, transpose
-from systola.frontends.assembly.values import Format, Value, along, constant, encoded
+from systola.frontends.assembly.values import Format, Value, constant, encoded
 from systola.frontends.onnx import file
 from systola.frontends.onnx.site import CONVERTERS, Site, Target, converts
-from systola.graph.model import Quantization
+from systola.graph.model import Quantization, along
 from systola.graph.signatures import axis_of, require
 
 QLINEAR: dict[str, tuple[str, tuple[int, ...], int]] = {

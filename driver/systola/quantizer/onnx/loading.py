@@ -32,7 +32,7 @@ def load(path: Path, content: bytes) -> tuple[onnx.ModelProto, Graph]:
     model = _inlined(model, allowance)
     for node in model.graph.node:
         is_integer = node.op_type.startswith("QLinear") or node.op_type.endswith(("Integer", "uantizeLinear"))
-        # The mark may also be a tensor's name.
+        # Older files have the mark as a tensor.
         require(not is_integer or FLOAT_MARK in node.output, QUANTIZED_ALREADY)
     interface = _bind(model.graph)
     model.ir_version = max(model.ir_version, _IR_VERSION)
